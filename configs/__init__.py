@@ -1,0 +1,1 @@
+"""Training configs. Each file has a `get_config()`."""

@@ -1,0 +1,1 @@
+"""Study configs. Each has `get_config(edition)`, for "full" or "small"."""

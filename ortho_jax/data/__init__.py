@@ -1,0 +1,5 @@
+"""One reader for every source of images, and the splits and augmentation that use its result."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,199 @@
+"""Turns the entries that a source lists into a checked `Dataset`."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import UnidentifiedImageError
+
+from ortho_jax.data import decoding, pixels
+from ortho_jax.data.dataset import Dataset, Images, LazyImages, digest, natural_order, text_key, unify_spellings
+from ortho_jax.data.options import MAX_IMAGES, ReadOptions
+from ortho_jax.data.pixels import Box, Picture
+from ortho_jax.data.splits import link
+from ortho_jax.errors import InputError, listing
+
+log = logging.getLogger(__name__)
+
+_HELD_BYTES = 2**28  # Larger sets are decoded again on use, so memory stays flat.
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Entry:
+    """One example, not yet decoded. `relative` joins patients that might be one person."""
+
+    name: str
+    load: Callable[[], Picture] | None
+    label: str = ""
+    patient: str = ""
+    split: str = "train"
+    relative: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """A source's entries. Where it holds `arrays` already, they need no `load`."""
+
+    entries: list[Entry]
+    notes: tuple[str, ...] = ()
+    arrays: np.ndarray | None = None
+    feature_names: tuple[str, ...] = ()
+    masks: frozenset[str] = frozenset()
+
+
+def load_file(
+    path: Path, options: ReadOptions, mask: Path | None = None, box: Box | None = None, frame: int | None = None
+) -> Picture:
+    return pixels.render(decoding.decode(path), options, decoding.decode(mask) if mask else None, box, frame)
+
+
+def check_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise InputError(f"The data has more than {MAX_IMAGES:,} images, which is the limit.")
+
+
+def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
+    """Decodes everything once, so that all faults are reported before any long work."""
+    entries, notes = source.entries, list(source.notes)
+    check_count(len(entries))
+    if not entries:
+        raise InputError("The data holds no images.")
+    images: Images
+    if source.arrays is None:
+        images, digests, header_ids, options = _inspect(entries, options, notes)
+    else:
+        images, digests, header_ids = source.arrays, [digest(array) for array in source.arrays], [""] * len(entries)
+    names = np.array([entry.name for entry in entries])
+    classes: tuple[str, ...] = ()
+    labels = np.full(len(entries), -1)
+    patients, units = None, np.arange(len(entries))
+    if labelled:
+        classes, labels = _classes(entries)
+        patients, links = _patients(entries, header_ids, options, notes)
+        units = link([digests, *links])
+        notes += _duplicates(names, digests, labels)
+    for note in notes:
+        log.info(note)
+    return Dataset(
+        images=images,
+        names=names,
+        labels=labels,
+        patients=names if patients is None else np.array(patients),
+        units=units,
+        splits=np.array([entry.split for entry in entries]),
+        digests=np.array(digests),
+        classes=classes,
+        patients_known=patients is not None,
+        feature_names=source.feature_names,
+        options=options,
+        notes=tuple(notes),
+    )
+
+
+def _try_load(entry: Entry) -> Picture | str:
+    try:
+        assert entry.load is not None
+        return entry.load()
+    except UnidentifiedImageError:
+        return "not an image in a known format"
+    except Exception as error:  # Decoders raise anything at all on a damaged file.
+        return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+def _load_all(entries: Sequence[Entry]) -> Iterator[Picture | str]:
+    """In order, on threads, and never far ahead of the consumer."""
+    threads = min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(threads) as pool, decoding.quietly():
+        for start in range(0, len(entries), 8 * threads):
+            yield from pool.map(_try_load, entries[start : start + 8 * threads])
+
+
+def _inspect(
+    entries: Sequence[Entry], options: ReadOptions, notes: list[str]
+) -> tuple[Images, list[str], list[str], ReadOptions]:
+    held: list[np.ndarray] = []
+    digests, header_ids, faults, size = [], [], {}, 0
+    rules: dict[str, None] = {}
+    guesses = collections.defaultdict(list)
+    for entry, picture in zip(entries, _load_all(entries), strict=True):
+        if isinstance(picture, str):
+            faults[entry.name] = picture
+            continue
+        digests.append(digest(picture.image))
+        header_ids.append(picture.patient)
+        rules |= dict.fromkeys(picture.notes)
+        if picture.guessed_modality:
+            guesses[picture.guessed_modality].append(entry.name)
+        size += picture.image.nbytes
+        if size <= _HELD_BYTES:
+            held.append(picture.image)
+    if faults:
+        lines = "".join(f"\n  {name}: {why}" for name, why in faults.items())
+        raise InputError(f"{len(faults)} of {len(entries)} images cannot be read:{lines}")
+    if len(guesses) > 1:
+        raise InputError(
+            f"Some images look like CT ({listing(guesses['ct'], 3)}) and some do not "
+            f"({listing(guesses['other'], 3)}). Set the modality to ct or other."
+        )
+    notes.extend(rules)
+    options = dataclasses.replace(options, modality=next(iter(guesses), options.modality))
+    if size > _HELD_BYTES:
+        return LazyImages([entry.load for entry in entries if entry.load]), digests, header_ids, options
+    uniform = len({(image.shape[:2], image.dtype) for image in held}) == 1
+    if uniform:
+        shape = max(image.shape for image in held)
+        return np.stack(list(map(functools.partial(np.broadcast_to, shape=shape), held))), digests, header_ids, options
+    return held, digests, header_ids, options
+
+
+def _classes(entries: Sequence[Entry]) -> tuple[tuple[str, ...], np.ndarray]:
+    texts = unify_spellings(entry.label for entry in entries)
+    blank = {text for text in set(texts) if text_key(text) in ("", "na", "n/a", "#n/a", "nan", "null", "?")}
+    if blank:
+        missing = [entry.name for entry, text in zip(entries, texts, strict=True) if text in blank]
+        raise InputError(
+            f"{len(missing)} images have no label: {listing(missing)}. "
+            "Put each class in a folder of its own, or give every image a label in a table."
+        )
+    classes = tuple(sorted(set(texts), key=natural_order))
+    index = {name: position for position, name in enumerate(classes)}
+    return classes, np.array([index[text] for text in texts])
+
+
+def _patients(
+    entries: Sequence[Entry], header_ids: list[str], options: ReadOptions, notes: list[str]
+) -> tuple[list[str] | None, list[list[str]]]:
+    """Each example's patient, if known, and every kind of id that must not straddle folds."""
+    how = "Give them in a table's patient column, or as class/patient/image folders."
+    if options.patient_column.lower() == "none":
+        notes.append("Each image counts as its own patient, as requested.")
+        return None, []
+    listed = [entry.patient for entry in entries]
+    usable = [unify_spellings(ids) for ids in (listed, header_ids) if len({text_key(i) for i in set(ids)} - {""}) > 1]
+    if not usable:
+        cause = "All images carry the same patient id" if any(listed + header_ids) else "No patient ids were found"
+        notes.append(f"{cause}, so each image counts as its own patient. If patients repeat, scores run high. {how}")
+        return None, []
+    patients = [next(filter(None, ids), "") for ids in zip(*usable, strict=True)]
+    unknown = [entry.name for entry, patient in zip(entries, patients, strict=True) if not patient]
+    if unknown:
+        raise InputError(f"{len(unknown)} images have no patient, while others do: {listing(unknown)}. {how}")
+    return patients, [*usable, [entry.relative for entry in entries]]
+
+
+def _duplicates(names: np.ndarray, digests: list[str], labels: np.ndarray) -> list[str]:
+    copies = collections.defaultdict(list)
+    for index, content in enumerate(digests):
+        copies[content].append(index)
+    repeated = [indices for indices in copies.values() if len(indices) > 1]
+    conflicts = [indices for indices in repeated if len(set(labels[indices])) > 1]
+    if conflicts:
+        log.warning("Identical images have different labels: %s", "; ".join(" = ".join(names[c]) for c in conflicts))
+    clash = f" In {len(conflicts)} of them the labels conflict." if conflicts else ""
+    return [f"{len(repeated)} sets of identical images are each kept in one fold.{clash}"] if repeated else []

@@ -1,0 +1,140 @@
+"""Reads classes, patients and splits off folder and file names."""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from PIL import Image
+
+from ortho_jax.data import decoding
+from ortho_jax.data.dataset import SPLIT_NAMES, natural_order, text_key
+from ortho_jax.data.entries import Entry, Listing, check_count, load_file
+from ortho_jax.data.options import ReadOptions
+from ortho_jax.errors import InputError, listing
+
+_LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini")
+_BREAKHIS = re.compile(r"SOB_([BM])_[A-Z]+[-_]((\d+-\d+)[A-Z]*)-(\d+)-\d+\.\w+", re.IGNORECASE)
+_BREAKHIS_PATCH = 228
+_MIN_PATIENT_FOLDERS = 5
+
+
+def walk(root: Path) -> list[str]:
+    """The files under `root`, relative to it, without hidden files and system litter."""
+
+    def kept(name: str) -> bool:
+        return not name.startswith((".", "~$")) and name.lower() not in _LITTER
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    files: list[str] = []
+    for folder, subfolders, names in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(folder)
+        ancestors = {here.resolve(), *here.resolve().parents}  # A link back up would never end.
+        subfolders[:] = [name for name in subfolders if kept(name) and (here / name).resolve() not in ancestors]
+        prefix = here.relative_to(root)
+        files += [(prefix / name).as_posix() for name in names if kept(name)]
+        check_count(len(files))
+    return sorted(files, key=natural_order)
+
+
+def image_files(root: Path) -> tuple[list[str], tuple[str, ...]]:
+    """The images under `root`, and notes on those left out."""
+    images = [name for name in walk(root) if decoding.is_image(root / name)]
+    stems = {stem(name) for name in images}
+    owners = {name: re.fullmatch(r"(.*)[_-](mask|seg)(_\d+)?", stem(name)) for name in images}
+    kept = [name for name, owner in owners.items() if not (owner and owner[1] in stems)]
+    note = f"{len(images) - len(kept)} mask files are left out; a table's mask column would cut out their regions."
+    return kept, (note,) if len(kept) < len(images) else ()
+
+
+def stem(name: str) -> str:
+    """A path in lower case, without its image extension."""
+    name = name.casefold()
+    return next((name.removesuffix(suffix) for suffix in decoding.SUFFIXES if name.endswith(suffix)), name)
+
+
+def list_folder(root: Path, options: ReadOptions) -> Listing:
+    names, notes = image_files(root)
+    if not names:
+        raise InputError(f"{root} holds no PNG, JPEG, TIFF, BMP, DICOM or NIfTI images.")
+    if all(_BREAKHIS.fullmatch(PurePosixPath(name).name) for name in names):
+        return _list_breakhis(root, names, options)
+    splits, folders = split_off(names)
+    labels, level = folder_labels(folders)
+    patients = folder_patients(folders, labels)
+    if level:
+        notes += ("Folders are read as patient/class/image.",)
+    entries = [
+        Entry(name, functools.partial(load_file, root / name, options), *facts)
+        for name, *facts in zip(names, labels, patients, splits, strict=True)
+    ]
+    return Listing(entries, notes)
+
+
+def split_off(names: Sequence[str]) -> tuple[list[str], list[tuple[str, ...]]]:
+    """Each path's split, and its other folders, less those that all paths share."""
+    folders = [PurePosixPath(name).parent.parts for name in names]
+    splits = [next((SPLIT_NAMES[p.lower()] for p in parts if p.lower() in SPLIT_NAMES), "train") for parts in folders]
+    folders = [tuple(part for part in parts if part.lower() not in SPLIT_NAMES) for parts in folders]
+    shared = min(len(os.path.commonprefix(folders)), max(0, min(map(len, folders)) - 1))  # noqa: RUF071
+    return splits if "train" in splits else ["train"] * len(names), [parts[shared:] for parts in folders]
+
+
+def _level(folders: Sequence[tuple[str, ...]], depth: int) -> list[str]:
+    return [parts[depth] if len(parts) > depth else "" for parts in folders]
+
+
+def folder_labels(folders: Sequence[tuple[str, ...]]) -> tuple[list[str], int]:
+    """Class names and their depth: the top folders, unless many of those repeat a few inner ones."""
+    outer, inner = ({text_key(name) for name in _level(folders, depth)} for depth in (0, 1))
+    depth = int("" not in inner and len(inner) > 1 and len(outer) >= max(_MIN_PATIENT_FOLDERS, 2 * len(inner)))
+    return _level(folders, depth), depth
+
+
+def folder_patients(folders: Sequence[tuple[str, ...]], labels: Sequence[str]) -> list[str]:
+    """The first level of folders that is not the classes, if it can be taken for patients."""
+    keys = [text_key(label) for label in labels]
+    below_class = False
+    for depth in range(max(map(len, folders))):
+        names = _level(folders, depth)
+        distinct = {text_key(name) for name in names}
+        if len(set(zip(map(text_key, names), keys, strict=True))) == len(distinct) == len(set(keys)):
+            below_class = True
+        elif len(distinct) >= (2 if below_class else _MIN_PATIENT_FOLDERS):
+            return names
+    return [""] * len(folders)
+
+
+def breakhis_patient(name: str) -> tuple[str, str]:
+    """The published patient id, and its case number, which slides such as 22549AB and 22549CD share."""
+    match = _BREAKHIS.fullmatch(PurePosixPath(name).name)
+    return (match[2], match[3]) if match else ("", "")
+
+
+def _list_breakhis(root: Path, names: Sequence[str], options: ReadOptions) -> Listing:
+    matches = {name: match for name in names if (match := _BREAKHIS.fullmatch(PurePosixPath(name).name))}
+    entries = []
+    for name, match in matches.items():
+        if int(match[4]) != options.magnification:
+            continue
+        label = "benign" if match[1].upper() == "B" else "malignant"
+        for index, box in enumerate(_patches(root / name)):
+            load = functools.partial(load_file, root / name, options, box=box)
+            entries.append(Entry(f"{name}#{index}", load, label, patient=match[2], relative=match[3]))
+    if not entries:
+        found = listing(sorted({int(match[4]) for match in matches.values()}))
+        raise InputError(f"{root} has no BreaKHis images at {options.magnification}x, only at {found}.")
+    return Listing(entries, (f"BreaKHis at {options.magnification}x is cut into {_BREAKHIS_PATCH} px patches.",))
+
+
+def _patches(path: Path) -> list[tuple[int, int, int, int]]:
+    size = _BREAKHIS_PATCH
+    try:
+        with Image.open(path) as image:
+            columns, rows = (max(1, side // size) for side in image.size)
+    except OSError:  # Listed all the same, to be reported with every other unreadable file.
+        columns = rows = 1
+    return [(x * size, y * size, (x + 1) * size, (y + 1) * size) for y in range(rows) for x in range(columns)]

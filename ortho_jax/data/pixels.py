@@ -1,0 +1,105 @@
+"""From a scan to one image: its slice, its intensities, its region and its size."""
+
+import dataclasses
+
+import numpy as np
+from PIL import Image
+
+from ortho_jax.data.decoding import Scan
+from ortho_jax.data.options import CT_WINDOW, ReadOptions
+from ortho_jax.errors import InputError
+
+Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two exclusive.
+
+_PERCENTILES = (0.5, 99.5)
+_AIR = -500  # Hounsfield units. No other modality is this negative over much of a scan.
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """`(height, width, 1 or 3)` pixels, uint8 or float32 in [0, 1], and how they were made.
+
+    Attributes:
+      guessed_modality: set where the values alone decided between CT and other.
+      notes: the rules that applied, for the user to read.
+    """
+
+    image: np.ndarray
+    patient: str
+    guessed_modality: str
+    notes: tuple[str, ...]
+
+
+def render(
+    scan: Scan, options: ReadOptions, mask: Scan | None = None, box: Box | None = None, frame: int | None = None
+) -> Picture:
+    """Scales the intensities over the whole scan, then cuts out the slice and the region."""
+    notes: list[str] = []
+    count = len(scan.pixels)
+    if count > 1 and frame is None:
+        rule = "the middle one" if mask is None else "the one with the largest mask area"
+        notes.append(f"Of each volume or multi-frame file one slice is used: {rule}, at the first time point.")
+    if mask is not None:
+        frame, box = _masked_region(mask, scan, frame)
+    frame = count // 2 if frame is None else frame
+    if not 0 <= frame < count:
+        raise InputError(f"slice {frame} is not among its {count}, counted from 0")
+    image, guessed = scan.pixels[frame], ""
+    if box is not None:
+        left, top, right, bottom = box
+        image = image[max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+        if image.size == 0:
+            raise InputError(f"the box {box} is empty or outside the image")
+    if image.dtype != np.uint8:
+        modality = scan.modality or options.modality or ("ct" if options.window else "")
+        if not modality:
+            modality = guessed = "ct" if np.mean(scan.pixels < _AIR) > 0.01 else "other"
+        low, high = (options.window or CT_WINDOW) if modality == "ct" else _robust_range(scan.pixels)
+        image = np.clip(np.nan_to_num((image.astype(np.float32) - low) / (high - low)), 0, 1)
+        notes.append(
+            f"CT values are windowed from {low:g} to {high:g} Hounsfield units."
+            if modality == "ct"
+            else "Deep images other than CT are scaled between each scan's own 0.5th and 99.5th percentiles."
+        )
+    if scan.inverted:
+        image = (255 if image.dtype == np.uint8 else 1) - image
+    # Grey saved as colour must count as the same image.
+    if image.shape[-1] == 3 and (image[..., 1:] == image[..., :1]).all():
+        image = image[..., :1]
+    return Picture(np.array(image, order="C"), scan.patient, guessed, tuple(notes))
+
+
+def _robust_range(pixels: np.ndarray) -> tuple[float, float]:
+    values = pixels[np.isfinite(pixels)].astype(np.float32)
+    if values.size == 0:
+        raise InputError("it has no finite pixel")
+    low, high = np.percentile(values, _PERCENTILES).tolist()
+    if low == high:  # Nearly all background.
+        low, high = float(values.min()), float(values.max())
+    return (low, high) if high > low else (low, low + 1)
+
+
+def _masked_region(mask: Scan, scan: Scan, frame: int | None) -> tuple[int, Box]:
+    if mask.pixels.shape[:3] != scan.pixels.shape[:3]:
+        raise InputError(f"its mask has shape {mask.pixels.shape[:3]}, not {scan.pixels.shape[:3]}")
+    values = mask.pixels.max(-1)
+    # JPEG leaves faint ringing around a white mask, while label maps use small integers.
+    inside = values > (127 if values.dtype == np.uint8 and values.max() == 255 else 0)
+    frame = int(inside.sum((1, 2)).argmax()) if frame is None else frame
+    rows, columns = np.nonzero(inside[frame : frame + 1].any(0))
+    if rows.size == 0:
+        raise InputError("its mask is empty")
+    return frame, (int(columns.min()), int(rows.min()), int(columns.max()) + 1, int(rows.max()) + 1)
+
+
+def as_unit_float(images: np.ndarray) -> np.ndarray:
+    return images.astype(np.float32) / 255 if images.dtype == np.uint8 else images
+
+
+def resize(image: np.ndarray, size: int) -> np.ndarray:
+    """A `(size, size, 3)` float32 image in [0, 1], by antialiased bicubic resampling."""
+    image = as_unit_float(image)
+    if image.shape[:2] != (size, size):
+        planes = [Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0)]
+        image = np.stack([plane.resize((size, size), Image.Resampling.BICUBIC) for plane in planes], -1).clip(0, 1)
+    return np.broadcast_to(image, (size, size, 3))

@@ -1,0 +1,76 @@
+"""Picks the reader for a source."""
+
+import dataclasses
+import functools
+import logging
+from pathlib import Path
+
+from ortho_jax.data import arrays, decoding, folders, spreadsheet, tables
+from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.entries import Entry, Listing, assemble, load_file
+from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.tfds import list_tfds
+from ortho_jax.errors import InputError, listing
+from ortho_jax.storage import PathLike
+
+log = logging.getLogger(__name__)
+
+
+def read(source: PathLike, options: ReadOptions | None = None, *, labelled: bool = True) -> Dataset:
+    """Reads and checks images with their labels, patients and splits.
+
+    Args:
+      source: a folder, a CSV or Excel table, an .npz, one image, "tfds:NAME", or "digits:"
+        followed by the digits to take from scikit-learn's set.
+      options: column names and intensity rules.
+      labelled: whether labels and patients are needed.
+
+    Raises:
+      InputError: naming every file that is missing or unreadable.
+
+    >>> read("digits:01").classes
+    ('0', '1')
+    """
+    options = options or ReadOptions()
+    return assemble(_list(str(source), options, labelled), options, labelled)
+
+
+def _list(source: str, options: ReadOptions, labelled: bool) -> Listing:
+    scheme, _, name = source.partition(":")
+    if scheme == "tfds":
+        return list_tfds(name, options)
+    if source.startswith("digits:"):
+        return arrays.list_digits(name, options)
+    path = Path(source).expanduser()
+    if not source or not path.exists():
+        raise InputError(f"The data {source!r} does not exist.")
+    if path.is_dir():
+        return _list_directory(path, options, labelled)
+    if path.suffix.lower() == ".npz":
+        return arrays.list_archive(path, options)
+    if path.suffix.lower() in spreadsheet.SUFFIXES:
+        return tables.list_table(path, options, labelled)
+    if decoding.is_image(path):
+        return Listing([Entry(path.name, functools.partial(load_file, path, options))])
+    raise InputError(f"{path} is not a folder, a CSV or Excel table, an .npz archive or an image.")
+
+
+def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing:
+    sheets = sorted(path for path in root.iterdir() if path.suffix.lower() in spreadsheet.SUFFIXES)
+    sheets = [path for path in sheets if path.suffix.lower() != ".txt" and not path.name.startswith((".", "~$"))]
+    chosen = [p for p in sheets if p.stem.lower() == "labels"] or [p for p in sheets if tables.names_images(p)]
+    if len(chosen) > 1:
+        raise InputError(f"{root} holds several label tables: {listing(p.name for p in chosen)}. Pass one as the data.")
+    if not chosen:
+        return folders.list_folder(root, options)
+    log.info("Reading the table %s.", chosen[0])
+    table = tables.list_table(chosen[0], options, labelled)
+    if table.feature_names:
+        return table
+    listed = {entry.name.removeprefix("./") for entry in table.entries} | table.masks
+    unlisted = [name for name in folders.image_files(root)[0] if name not in listed]
+    if not labelled:
+        extra = [Entry(name, functools.partial(load_file, root / name, options)) for name in unlisted]
+        return dataclasses.replace(table, entries=table.entries + extra)
+    note = f"{len(unlisted)} images in the folder are not in its label table and are left out."
+    return dataclasses.replace(table, notes=(*table.notes, note)) if unlisted else table

@@ -1,0 +1,115 @@
+"""ImageNet weights from timm's safetensors files, without PyTorch."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from ortho_jax.errors import InputError, choose
+from ortho_jax.models.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
+from ortho_jax.models.inception import numbered
+from ortho_jax.models.registry import create
+
+IMAGENET_PREPROCESSING = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_TENSORS = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+
+
+def _resnet_layer(name: str) -> str:
+    return "fc" if name == HEAD else name.replace("_", ".")
+
+
+def _densenet_layer(name: str) -> str:
+    fixed = {HEAD: "classifier", "conv1_conv": "features.conv0", "conv1_bn": "features.norm0", "bn": "features.norm5"}
+    if name in fixed:
+        return fixed[name]
+    stage, *block = name.split("_")
+    if stage.startswith("pool"):
+        return f"features.transition{int(stage[-1]) - 1}.{'norm' if block == ['bn'] else 'conv'}"
+    layer = f"norm{int(block[1]) + 1}" if block[2] == "bn" else f"conv{block[1]}"
+    return f"features.denseblock{int(stage[-1]) - 1}.denselayer{block[0].removeprefix('block')}.{layer}"
+
+
+def _inception_resnet_layers() -> dict[str, str]:
+    """Keras numbers these units in the order of their creation, which is also timm's."""
+
+    def branches(block: str, *lengths: int) -> list[str]:
+        return [f"{block}.branch{b}" + f".{i}" * (n > 1) for b, n in enumerate(lengths) for i in range(n)]
+
+    blocks = {
+        "block35": [f"repeat.{i}" for i in range(10)],
+        "block17": [f"repeat_1.{i}" for i in range(20)],
+        "block8": [*(f"repeat_2.{i}" for i in range(9)), "block8"],
+    }
+    units = itertools.chain(
+        [f"conv2d_{name}" for name in ("1a", "2a", "2b", "3b", "4a")],
+        [*branches("mixed_5b", 1, 2, 3), "mixed_5b.branch3.1"],
+        *(branches(block, 1, 2, 3) for block in blocks["block35"]),
+        branches("mixed_6a", 1, 3),
+        *(branches(block, 1, 3) for block in blocks["block17"]),
+        branches("mixed_7a", 2, 2, 3),
+        *(branches(block, 1, 3) for block in blocks["block8"]),
+    )
+    layers = {HEAD: "classif", "conv_7b": "conv2d_7b.conv", "conv_7b_bn": "conv2d_7b.bn"}
+    for index, unit in enumerate(units):
+        layers |= {numbered("conv2d", index): f"{unit}.conv", numbered("batch_normalization", index): f"{unit}.bn"}
+    for kind, names in blocks.items():
+        layers |= {f"{kind}_{index}_conv": f"{name}.conv2d" for index, name in enumerate(names, 1)}
+    return layers
+
+
+@dataclasses.dataclass(frozen=True)
+class _Release:
+    architecture: str
+    layer_name: Callable[[str], str]
+    preprocessing: Preprocessing = IMAGENET_PREPROCESSING
+    options: dict[str, bool] = dataclasses.field(default_factory=dict)
+
+
+RELEASES = {
+    "timm/resnet18.a1_in1k": _Release("resnet18", _resnet_layer),
+    "timm/resnet50.a1_in1k": _Release("resnet50", _resnet_layer),
+    "timm/densenet121.tv_in1k": _Release("densenet121", _densenet_layer),
+    "timm/inception_resnet_v2.tf_in1k": _Release(
+        "inception_resnet_v2", _inception_resnet_layers().__getitem__, Preprocessing(299), {"norm_scale": True}
+    ),
+}
+
+
+def load_timm(name: str, file: Path | None = None) -> Backbone:
+    """The named release, from the Hugging Face hub or from a local copy of its model.safetensors."""
+    release = choose("timm model", name, RELEASES)
+    file = file or _download(name)
+    try:
+        stored = safetensors.numpy.load_file(file)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{file} is damaged, or not a safetensors file: {error}") from error
+    options = {"num_classes": 1000, **release.options}
+    expected = variable_shapes(create(release.architecture, **options), release.preprocessing.size)
+    names = {key: f"{release.layer_name(key.split('/')[1])}.{_TENSORS[key.split('/')[2]]}" for key in expected}
+    ours = {theirs: key for key, theirs in names.items()}
+    tensors = {
+        ours.get(theirs, theirs): _channels_last(tensor)
+        for theirs, tensor in stored.items()
+        if not theirs.endswith(".num_batches_tracked")  # A step counter, not a weight.
+    }
+    return Backbone(release.architecture, options, fit_strictly(tensors, expected, name, names), release.preprocessing)
+
+
+def _channels_last(tensor: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(tensor.transpose(*range(2, tensor.ndim), 1, 0)) if tensor.ndim > 1 else tensor
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
+    try:
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # The hub's client raises many unrelated types.
+        raise InputError(
+            f"Cannot download {name} ({type(error).__name__}). Fetch "
+            f"https://huggingface.co/{name}/resolve/main/model.safetensors and pass it as {name}@PATH."
+        ) from error

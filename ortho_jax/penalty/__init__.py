@@ -1,0 +1,1 @@
+"""The penalty: its mathematics, layer discovery and the optax transform. No I/O."""

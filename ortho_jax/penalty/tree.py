@@ -1,0 +1,134 @@
+"""The penalty of a whole parameter tree."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ortho_jax.errors import InputError, choose, listing
+from ortho_jax.penalty import alternatives
+from ortho_jax.penalty.kernel import kernel_penalty
+from ortho_jax.penalty.layers import Layer, Layers
+
+PyTree = Any
+
+
+def path_name(path: jax.tree_util.KeyPath) -> str:
+    """A leaf's keys joined by "/", without the box that NNX or `nn.Partitioned` puts around it."""
+    if path and path[-1] == jax.tree_util.GetAttrKey("value"):
+        path = path[:-1]
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def named_leaves(tree: PyTree) -> dict[str, Any]:
+    return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def locate(params: PyTree, layers: Layers) -> list[str]:
+    """Each layer's leaf name in `params`, which may also be Linen's whole `variables`."""
+    leaves = named_leaves(params)
+    names = [layer.path if layer.path in leaves else f"params/{layer.path}" for layer in layers]
+    missing = [layer.path for layer, name in zip(layers, names, strict=True) if name not in leaves]
+    if missing:
+        raise InputError(f"The parameters lack {listing(missing)}. They hold {listing(leaves)}.")
+    return names
+
+
+def gather_kernels(params: PyTree, layers: Layers) -> list[jax.Array]:
+    """The stored kernels, in the order of `layers`."""
+    leaves = named_leaves(params)
+    return [leaves[name] for name in locate(params, layers)]
+
+
+def layer_penalties(
+    params: PyTree,
+    layers: Layers,
+    method: str = "auto",
+    *,
+    criterion: str = "conv",
+    precision: lax.PrecisionLike = "highest",
+) -> dict[str, jax.Array]:
+    """Each layer's penalty, by layer name. The arguments are those of `orthogonal_penalty`."""
+    values = _penalties(gather_kernels(params, layers), layers, method, criterion, precision)
+    return {layer.name: value for layer, value in zip(layers, values, strict=True)}
+
+
+def orthogonal_penalty(
+    params: PyTree,
+    layers: Layers,
+    method: str = "auto",
+    *,
+    criterion: str = "conv",
+    precision: lax.PrecisionLike = "highest",
+) -> jax.Array:
+    """The sum of `kernel_penalty` over the layers.
+
+    Args:
+      params: the parameter tree.
+      layers: from `find_layers` or `declare_layers`.
+      method: the algorithm; see `kernel_penalty`.
+      criterion: "conv" is the orthogonal convolution penalty. "kernel" and "srip" are the
+        alternatives of Bansal et al. 2018, which look only at the flattened kernel.
+      precision: of the products.
+    """
+    values = layer_penalties(params, layers, method, criterion=criterion, precision=precision)
+    return jnp.sum(jnp.asarray(list(values.values())))
+
+
+def penalty_share(params: PyTree, layers: Layers, axis_name: str, **options: Any) -> jax.Array:
+    """Under `pmap` or `shard_map`, the penalty of this device's share of the layers.
+
+    The shares add up to `orthogonal_penalty`, whose options apply, so N devices each do about
+    1/N of its work.
+    """
+    shares = share_out(layers, lax.axis_size(axis_name))
+    branches = [functools.partial(orthogonal_penalty, layers=share, **options) for share in shares]
+    if len(branches) == 1:
+        return branches[0](params)
+    kernels = dict(zip((layer.path for layer in layers), gather_kernels(params, layers), strict=True))
+    return lax.switch(lax.axis_index(axis_name), branches, kernels)
+
+
+def share_out(layers: Layers, count: int) -> list[Layers]:
+    """Deals the layers, dearest first, each to the share that has least work so far."""
+
+    def work(layer: Layer) -> int:
+        *sizes, inputs, outputs = layer.kernel_shape
+        products = 2 if math.prod(sizes) == 1 else 4 * math.prod(sizes)
+        return layer.copies * products * inputs * outputs * min(inputs, outputs // layer.groups)
+
+    shares: list[list[Layer]] = [[] for _ in range(count)]
+    for layer in sorted(layers, key=work, reverse=True):
+        min(shares, key=lambda share: sum(map(work, share))).append(layer)
+    return [Layers(tuple(share)) for share in shares]
+
+
+def penalty_table(params: PyTree, layers: Layers) -> str:
+    """A printable table of the layers, with each one's penalty in excess of its minimum."""
+    values = layer_penalties(params, layers)
+    return layers.table(excess=[f"{float(values[layer.name]) - layer.minimum:.4g}" for layer in layers])
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _penalties(
+    kernels: list[jax.Array], layers: Layers, method: str, criterion: str, precision: lax.PrecisionLike
+) -> list[jax.Array]:
+    criteria: dict[str, Any] = {
+        "conv": lambda kernel, layer: kernel_penalty(
+            kernel, layer.strides, dilation=layer.dilation, groups=layer.groups, method=method, precision=precision
+        ),
+        "kernel": lambda kernel, layer: alternatives.kernel_orthogonality(kernel, layer.groups, precision),
+        "srip": lambda kernel, layer: alternatives.srip(kernel, layer.groups, precision),
+    }
+    measure = choose("penalty criterion", criterion, criteria)
+
+    def of_layer(stored: jax.Array, layer: Layer) -> jax.Array:
+        stack = layer.kernels(stored)
+        if layer.copies == 1:
+            return measure(stack.squeeze(0), layer)
+        return jax.vmap(lambda kernel: measure(kernel, layer))(stack).sum()
+
+    return jax.tree.map(of_layer, kernels, list(layers))

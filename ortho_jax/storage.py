@@ -1,0 +1,116 @@
+"""Files that survive a crash: atomic writes, versioned formats, and one process to a workdir."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import re
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import platformdirs
+import safetensors
+import safetensors.numpy
+
+from ortho_jax.errors import InputError
+
+FORMAT_VERSION = 1
+PathLike = str | os.PathLike[str]
+
+
+def cache_directory() -> Path:
+    """Where compiled programs and extracted features are kept. Safe to delete."""
+    return Path(os.environ.get("ORTHO_JAX_CACHE") or platformdirs.user_cache_dir("ortho_jax"))
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Leaves either the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return check_version(json.loads(path.read_bytes()), path)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def check_version(content: Any, path: Path) -> dict[str, Any]:
+    """Returns stored content without its format version, once that is known to be readable."""
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise InputError(f"{path} was not written by ortho_jax.")
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {content['format_version']}; upgrade ortho_jax to open it.")
+    return {key: value for key, value in content.items() if key != "format_version"}
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Writes a table in which no text can be taken for a spreadsheet formula."""
+
+    def inert(cell: Any) -> Any:
+        risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
+        return f"'{cell}" if risky else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(inert, row) for row in [header, *rows]])
+    write_atomically(path, text.getvalue())
+
+
+def checksum(arrays: Iterable[np.ndarray]) -> int:
+    total = 0
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> None:
+    """Stores arrays and a JSON description in one safetensors file."""
+    tensors = {name: np.asarray(arrays[name], order="C") for name in sorted(arrays)}
+    header = {"format_version": FORMAT_VERSION, "checksum": checksum(tensors.values()), **description}
+    write_atomically(path, safetensors.numpy.save(tensors, {"ortho_jax": json.dumps(header)}))
+
+
+def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The inverse of `write_arrays`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            description = check_version(json.loads((file.metadata() or {}).get("ortho_jax", "{}")), path)
+            arrays = {name: file.get_tensor(name) for name in sorted(file.keys())}
+    except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        raise InputError(f"{path} is damaged, or not a safetensors file: {error}") from error
+    if description.pop("checksum") != checksum(arrays.values()):
+        raise InputError(f"{path} is damaged: its checksum does not match.")
+    return arrays, description
+
+
+@contextlib.contextmanager
+def claim(workdir: Path) -> Iterator[None]:
+    """Holds a workdir for this process. The system lets go of the lock if the process dies."""
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"Another run is using {workdir}. Wait for it, or choose another --workdir.") from error
+    with held:
+        yield
