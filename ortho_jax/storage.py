@@ -65,8 +65,8 @@ def check_version(content: Any, path: Path) -> dict[str, Any]:
     return {key: value for key, value in content.items() if key != "format_version"}
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Writes a table in which no text can be taken for a spreadsheet formula."""
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A table in which no text can be taken for a spreadsheet formula."""
 
     def inert(cell: Any) -> Any:
         risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
@@ -74,7 +74,7 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([map(inert, row) for row in [header, *rows]])
-    write_atomically(path, text.getvalue())
+    return text.getvalue()
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
@@ -113,4 +113,16 @@ def claim(workdir: Path) -> Iterator[None]:
     except filelock.Timeout as error:
         raise InputError(f"Another run is using {workdir}. Wait for it, or choose another --workdir.") from error
     with held:
+        yield
+
+
+@contextlib.contextmanager
+def fresh_results(workdir: Path, overwrite: bool, mark: str) -> Iterator[None]:
+    """Claims a workdir that holds no finished work, or with `overwrite`, work that has the key `mark`."""
+    with claim(workdir):
+        results = workdir / "results.json"
+        if (workdir / "checkpoints").exists() or (results.exists() and mark not in read_json(results)):
+            raise InputError(f"{workdir} holds the work of another command. Choose another --workdir.")
+        if results.exists() and not overwrite:
+            raise InputError(f"{workdir} holds finished results. Choose another --workdir, or pass --overwrite.")
         yield

@@ -70,6 +70,13 @@ def list_arrays(arrays: Mapping[str, np.ndarray], options: ReadOptions) -> Listi
     return Listing([Entry(name, load, *facts) for load, (name, *facts) in zip(loaders, rows, strict=True)])
 
 
+def load_array(image: np.ndarray, options: ReadOptions) -> pixels.Picture:
+    """One image by the rules for an array of them."""
+    (frames,) = _as_scans(np.asarray(image)[None])
+    ready = _ready_pixels(frames) if len(frames) == 1 else None
+    return pixels.render(Scan(frames), options) if ready is None else pixels.Picture(ready[0], "", "", ())
+
+
 def _texts(values: np.ndarray, count: int, key: str) -> list[str]:
     if values.ndim == 2 and values.shape[1] > 1:
         if not (np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all()):

@@ -47,6 +47,7 @@ class Dataset:
       units: examples that must share a fold have one number: a patient's, and identical ones.
       splits: "train", "validation" or "test".
       digests: hashes of the content.
+      regions: whether every image was cut out by a table's mask or box.
       feature_names: the columns of ready-made features; empty for images.
       options: those that give new images the same treatment.
       notes: what the reader decided. They hold no id or file name, so reports may show them.
@@ -61,6 +62,7 @@ class Dataset:
     digests: np.ndarray
     classes: tuple[str, ...]
     patients_known: bool
+    regions: bool
     feature_names: tuple[str, ...]
     options: ReadOptions
     notes: tuple[str, ...]

@@ -45,6 +45,7 @@ class Listing:
     arrays: np.ndarray | None = None
     feature_names: tuple[str, ...] = ()
     masks: frozenset[str] = frozenset()
+    regions: bool = False
 
 
 def load_file(
@@ -53,15 +54,14 @@ def load_file(
     return pixels.render(decoding.decode(path), options, decoding.decode(mask) if mask else None, box, frame)
 
 
-def check_count(count: int) -> None:
-    if count > MAX_IMAGES:
-        raise InputError(f"The data has more than {MAX_IMAGES:,} images, which is the limit.")
+def check_count(count: int, limit: int = MAX_IMAGES) -> None:
+    if count > limit:
+        raise InputError(f"The data has more than {limit:,} images, which is the limit for this command.")
 
 
 def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
     """Decodes everything once, so that all faults are reported before any long work."""
     entries, notes = source.entries, list(source.notes)
-    check_count(len(entries))
     if not entries:
         raise InputError("The data holds no images.")
     images: Images
@@ -90,6 +90,7 @@ def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
         digests=np.array(digests),
         classes=classes,
         patients_known=patients is not None,
+        regions=source.regions,
         feature_names=source.feature_names,
         options=options,
         notes=tuple(notes),

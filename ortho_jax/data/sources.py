@@ -3,12 +3,16 @@
 import dataclasses
 import functools
 import logging
+import os
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ortho_jax.data import arrays, decoding, folders, spreadsheet, tables
 from ortho_jax.data.dataset import Dataset
-from ortho_jax.data.entries import Entry, Listing, assemble, load_file
-from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.entries import Entry, Listing, assemble, check_count, load_file
+from ortho_jax.data.options import MAX_IMAGES, ReadOptions
 from ortho_jax.data.tfds import list_tfds
 from ortho_jax.errors import InputError, listing
 from ortho_jax.storage import PathLike
@@ -16,7 +20,9 @@ from ortho_jax.storage import PathLike
 log = logging.getLogger(__name__)
 
 
-def read(source: PathLike, options: ReadOptions | None = None, *, labelled: bool = True) -> Dataset:
+def read(
+    source: PathLike, options: ReadOptions | None = None, *, labelled: bool = True, limit: int = MAX_IMAGES
+) -> Dataset:
     """Reads and checks images with their labels, patients and splits.
 
     Args:
@@ -24,6 +30,7 @@ def read(source: PathLike, options: ReadOptions | None = None, *, labelled: bool
         followed by the digits to take from scikit-learn's set.
       options: column names and intensity rules.
       labelled: whether labels and patients are needed.
+      limit: more images than this are refused before any is decoded.
 
     Raises:
       InputError: naming every file that is missing or unreadable.
@@ -32,7 +39,9 @@ def read(source: PathLike, options: ReadOptions | None = None, *, labelled: bool
     ('0', '1')
     """
     options = options or ReadOptions()
-    return assemble(_list(str(source), options, labelled), options, labelled)
+    listed = _list(str(source), options, labelled)
+    check_count(len(listed.entries), limit)
+    return assemble(listed, options, labelled)
 
 
 def _list(source: str, options: ReadOptions, labelled: bool) -> Listing:
@@ -69,8 +78,24 @@ def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing
         return table
     listed = {entry.name.removeprefix("./") for entry in table.entries} | table.masks
     unlisted = [name for name in folders.image_files(root)[0] if name not in listed]
-    if not labelled:
+    if not (labelled or table.regions):
         extra = [Entry(name, functools.partial(load_file, root / name, options)) for name in unlisted]
         return dataclasses.replace(table, entries=table.entries + extra)
     note = f"{len(unlisted)} images in the folder are not in its label table and are left out."
     return dataclasses.replace(table, notes=(*table.notes, note)) if unlisted else table
+
+
+def read_images(images: Any) -> Dataset:
+    """Unlabelled images from a source for `read`, an array, or a list of arrays or of files."""
+    options = ReadOptions()
+    if isinstance(images, str | os.PathLike):
+        return read(images, labelled=False)
+    if np.ndim(images[:1]) > 2 and hasattr(images, "shape"):
+        return assemble(arrays.list_arrays({"images": images}, options), options, labelled=False)
+    entries = [
+        Entry(str(image), functools.partial(load_file, Path(image), options))
+        if isinstance(image, str | os.PathLike)
+        else Entry(f"images[{index}]", functools.partial(arrays.load_array, image, options))
+        for index, image in enumerate(images)
+    ]
+    return assemble(Listing(entries), options, labelled=False)

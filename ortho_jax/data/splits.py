@@ -24,8 +24,8 @@ def link(id_lists: Sequence[Sequence[str]]) -> np.ndarray:
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def units_per_class(labels: np.ndarray, units: np.ndarray) -> np.ndarray:
-    return np.bincount(np.unique(np.stack([labels, units]), axis=1)[0])
+def units_per_class(labels: np.ndarray, units: np.ndarray, num_classes: int) -> np.ndarray:
+    return np.bincount(np.unique(np.stack([labels, units]), axis=1)[0], minlength=num_classes)
 
 
 def assign_folds(labels: np.ndarray, units: np.ndarray, num_folds: int, seed: int) -> np.ndarray:

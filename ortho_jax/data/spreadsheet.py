@@ -115,7 +115,9 @@ def _cell_text(cell: object) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def _roles(path: Path, header: list[str], patterns: Mapping[str, list[str]], named: Mapping[str, str]) -> dict[str, int]:
+def _roles(
+    path: Path, header: list[str], patterns: Mapping[str, list[str]], named: Mapping[str, str]
+) -> dict[str, int]:
     keys = [column_key(name) for name in header]
     roles: dict[str, int] = {}
     for role in [*named, *(role for role in patterns if role not in named)]:

@@ -53,12 +53,16 @@ def list_table(path: Path, options: ReadOptions, labelled: bool) -> Listing:
     if "patient" not in sheet.roles:
         patients, relatives = map(list, zip(*map(folders.breakhis_patient, names), strict=True))
         patients = patients if all(patients) else folders.folder_patients(parents, labels)
-    regions = zip(written, sheet.column("mask"), _boxes(path, sheet), sheet.column("slice"), strict=True)
+    boxes = _boxes(path, sheet)
+    cut = [bool(mask or box) for mask, box in zip(sheet.column("mask"), boxes, strict=True)]
+    if any(cut):
+        notes.append(f"{sum(cut)} of {len(cut)} images are cut to their box, or to the box around their mask.")
+    regions = zip(written, sheet.column("mask"), boxes, sheet.column("slice"), strict=True)
     loaders = [functools.partial(_load_row, finder, options, *region) for region in regions]
     splits = _splits(path, sheet) if "split" in sheet.roles else splits
     entries = [Entry(*row) for row in zip(names, loaders, labels, patients, splits, relatives, strict=True)]
     masks = frozenset(finder.name(mask.replace("\\", "/")) for mask in sheet.column("mask"))
-    return Listing(entries, tuple(notes), masks=masks)
+    return Listing(entries, tuple(notes), masks=masks, regions=all(cut))
 
 
 def names_images(path: Path) -> bool:
@@ -72,7 +76,9 @@ def names_images(path: Path) -> bool:
     return described and any(finder.matches(name.replace("\\", "/")) for name in sheet.column("path")[:20])
 
 
-def _load_row(finder: "_FileFinder", options: ReadOptions, name: str, mask: str, box: Box | None, frame: str) -> Picture:
+def _load_row(
+    finder: "_FileFinder", options: ReadOptions, name: str, mask: str, box: Box | None, frame: str
+) -> Picture:
     if frame and not text_key(frame).isdigit():
         raise InputError(f"the slice {frame!r} is not a whole number")
     mask_path = finder.path(mask.replace("\\", "/"), "its mask is ") if mask else None

@@ -76,7 +76,5 @@ def _correlate(
     layout = lax.ConvDimensionNumbers(channels_last, (rank + 1, rank, *range(rank)), channels_last)
     # Padded beforehand: XLA's CPU kernels fall back to a slow loop when the padding is wide.
     batch = jnp.pad(jnp.moveaxis(images, -1, 0), [(0, 0), *((p, p) for p in padding), (0, 0)])
-    z = lax.conv_general_dilated(
-        batch, filters, strides, "VALID", dimension_numbers=layout, precision=precision
-    )
+    z = lax.conv_general_dilated(batch, filters, strides, "VALID", dimension_numbers=layout, precision=precision)
     return jnp.moveaxis(z, 0, -2)

@@ -1,0 +1,12 @@
+"""DenseNet121 with the penalty on CIFAR-10: Chan 2023, section 3.2.3.
+
+python launch/train.py --config=configs/ocnn_densenet.py
+"""
+
+from ortho_jax.configs import ocnn_resnet
+
+
+def get_config():
+    config = ocnn_resnet.get_config()
+    config.model.name = "densenet121"
+    return config

@@ -1,0 +1,13 @@
+"""InceptionResNetV2 with the penalty on CIFAR-10: Chan 2023, section 3.2.3.
+
+python launch/train.py --config=configs/ocnn_inception_resnet.py
+"""
+
+from ortho_jax.configs import ocnn_resnet
+
+
+def get_config():
+    config = ocnn_resnet.get_config()
+    config.model.name = "inception_resnet_v2"
+    config.data.image_size = 75  # The least that the network takes.
+    return config

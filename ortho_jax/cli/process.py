@@ -1,0 +1,34 @@
+"""Process-wide settings, which a command may choose but a library must not."""
+
+import logging
+import os
+import platform
+import sys
+
+from ortho_jax import storage
+
+_HUGE_PAGES = "glibc.malloc.hugetlb"
+
+
+def restart_with_huge_pages() -> None:
+    """XLA maps its scratch memory afresh at each call, and faulting it in 4 KiB at a time is slow.
+
+    glibc reads the setting only as a process starts, hence the restart, before anything heavy loads.
+    """
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in tunables and "jax" not in sys.modules:
+        os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, [tunables, f"{_HUGE_PAGES}=1"]))
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+def configure() -> None:
+    """Shows our own messages, hides our libraries' chatter, and keeps compiled programs."""
+    from absl import logging as absl_logging
+
+    absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
+    ours = logging.getLogger("ortho_jax")
+    ours.setLevel(logging.INFO)
+    ours.handlers, ours.propagate = [logging.StreamHandler()], False
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

@@ -1,0 +1,102 @@
+"""Matplotlib figures, made without pyplot and its global state."""
+
+import dataclasses
+import io
+import itertools
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#8C564B",
+    "#7F7F7F",
+    "#6A3D9A",
+)
+_STYLE = {
+    "text.parse_math": False,  # Users' labels may hold "$".
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.hashsalt": "ortho_jax",
+}
+
+Curve = tuple[np.ndarray, np.ndarray]
+Styles = Mapping[str, Mapping[str, str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Panel:
+    title: str
+    curves: Mapping[str, Curve]
+
+
+def styles_for(names: Iterable[str]) -> Styles:
+    """One look per name, to pass to every figure of a report."""
+    looks = itertools.cycle(itertools.product(["-", "--", ":"], _COLOURS))
+    return {
+        name: {"linestyle": line, "color": colour}
+        for name, (line, colour) in zip(dict.fromkeys(names), looks, strict=False)
+    }
+
+
+@matplotlib.rc_context(_STYLE)
+def line_panels(
+    panels: Sequence[Panel], styles: Styles, xlabel: str, ylabel: str, columns: int = 3, log: bool = False
+) -> Figure:
+    """A grid of line plots over one legend."""
+    columns = min(columns, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    names = list(dict.fromkeys(name for panel in panels for name in panel.curves))
+    height = (3.2 if columns == 1 else 2.3) * rows + 0.2 * math.ceil(len(names) / 2) + 0.2
+    figure = Figure((max(5.5, 3.2 * columns), height), layout="constrained")
+    for index, panel in enumerate(panels):
+        axes = figure.add_subplot(rows, columns, index + 1, title=panel.title, xlabel=xlabel)
+        for name, (x, y) in panel.curves.items():
+            axes.plot(x, y, marker="o" if len(x) == 1 else None, linewidth=1.4, **styles[name])
+        if all(np.issubdtype(np.asarray(x).dtype, np.integer) for x, _ in panel.curves.values()):
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+        if log:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
+        if index % columns == 0:
+            axes.set_ylabel(ylabel)
+    handles = [Line2D([], [], **styles[name]) for name in names]
+    figure.legend(handles, names, loc="outside lower center", ncols=max(2, columns), frameon=False)
+    return figure
+
+
+def roc(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
+    return roc_curve(is_positive, scores)[:2]
+
+
+def roc_panels(panels: Sequence[Panel], styles: Styles) -> Figure:
+    figure = line_panels(panels, styles, "1 - specificity", "sensitivity")
+    for axes in figure.axes:
+        axes.plot([0, 1], [0, 1], color="#bbbbbb", linewidth=0.8, zorder=0)
+    return figure
+
+
+@matplotlib.rc_context(_STYLE)
+def to_svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables beside it show every script.
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()

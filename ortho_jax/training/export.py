@@ -1,0 +1,74 @@
+"""The export: one file with a network's weights, architecture and preprocessing."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from ortho_jax import models, storage
+from ortho_jax.errors import InputError
+from ortho_jax.models.backbone import Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
+from ortho_jax.models.keras_weights import APPLICATIONS
+from ortho_jax.models.timm_weights import RELEASES
+
+EXPORT_NAME = "export.safetensors"
+
+
+def save_backbone(backbone: Backbone, path: storage.PathLike) -> None:
+    description = {
+        "kind": "backbone",
+        "architecture": backbone.architecture,
+        "options": dict(backbone.options),
+        "preprocessing": dataclasses.asdict(backbone.preprocessing),
+        "classes": backbone.classes,
+    }
+    storage.write_arrays(Path(path), flatten(backbone.variables), description)
+
+
+def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
+    """Opens trained weights.
+
+    Args:
+      source: a run's workdir or export file, "timm/NAME" or "keras/NAME". Adding "@PATH" to a
+        published name reads a local copy instead of downloading.
+      module: for a run of your own Flax module, that module as "file.py:Class". An export only
+        records its name, because opening a file must never run code.
+    """
+    path = Path(source).expanduser()
+    if path.exists() and str(source):
+        return _read_export(path / EXPORT_NAME if path.is_dir() else path, module)
+    name, _, local = str(source).partition("@")
+    file = Path(local).expanduser() if local else None
+    if file and not file.is_file():
+        raise InputError(f"The weights file {file} does not exist.")
+    if name.startswith("timm/"):
+        return models.load_timm(name, file)
+    if name.startswith("keras/"):
+        return models.load_keras(name.removeprefix("keras/"), file)
+    published = ", ".join([*RELEASES, *(f"keras/{name}" for name in APPLICATIONS)])
+    raise InputError(f"No backbone {str(source)!r}. Give a run's workdir, or one of: {published}.")
+
+
+def backbone_labels(sources: Sequence[str]) -> list[str]:
+    """Short, distinct names for reports, without the folders that may name a person or a site."""
+    published = [source.partition("@")[0] for source in sources]
+    labels = [name if name.startswith(("timm/", "keras/")) else Path(name).resolve().name for name in published]
+    return [label if labels.count(label) == 1 else f"{label} ({index})" for index, label in enumerate(labels, 1)]
+
+
+def _read_export(path: Path, module: str) -> Backbone:
+    if not path.is_file():
+        raise InputError(f"{path.parent} holds no {EXPORT_NAME}. If its training was cut short, rerun that command.")
+    tensors, description = storage.read_arrays(path)
+    if description.get("kind") != "backbone":
+        raise InputError(f"{path} is not an exported network.")
+    architecture = description["architecture"]
+    if architecture not in models.MODELS:
+        if not module:
+            raise InputError(f"{path} is for your own module {architecture!r}. Name it with --module to import it.")
+        architecture = module
+    stored = description["preprocessing"]
+    preprocessing = Preprocessing(stored["size"], tuple(stored["mean"]), tuple(stored["std"]))
+    options = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
+    expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
+    variables = fit_strictly(tensors, expected, str(path))
+    return Backbone(architecture, options, variables, preprocessing, tuple(description["classes"]))
