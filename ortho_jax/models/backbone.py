@@ -14,6 +14,7 @@ from ortho_jax.errors import InputError, listing
 from ortho_jax.models.registry import create
 
 HEAD = "predictions"
+MAX_IMAGE_SIZE = 2048
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +59,13 @@ class Backbone:
     @property
     def model(self) -> nn.Module:
         return create(self.architecture, **self.options)
+
+    def at_size(self, size: int | None) -> "Backbone":
+        """The same network for images of another size; for 0 or None, its own."""
+        if size and not 0 < size <= MAX_IMAGE_SIZE:
+            raise InputError(f"The image size must be from 1 to {MAX_IMAGE_SIZE} px; got {size}.")
+        resized = dataclasses.replace(self.preprocessing, size=size or self.preprocessing.size)
+        return dataclasses.replace(self, preprocessing=resized)
 
 
 def flatten(variables: Mapping[str, Any]) -> dict[str, Any]:

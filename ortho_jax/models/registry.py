@@ -86,6 +86,15 @@ def activations(
     return collections.OrderedDict((name, choose("layer", name, outputs)) for name in layers)
 
 
+def layer_names(model: nn.Module, size: int) -> list[str]:
+    """The names that `activations` takes, found at no cost for RGB images of this size."""
+
+    def outputs(images: jax.Array) -> dict[str, jax.Array]:
+        return activations(model, model.init(jax.random.key(0), images, train=False), images)
+
+    return list(jax.eval_shape(outputs, jax.ShapeDtypeStruct((1, size, size, 3), "float32")))
+
+
 def _intercept_outputs(model: nn.Module, variables: Mapping[str, Any], images: jax.Array) -> dict[str, Any]:
     outputs: dict[str, Any] = collections.OrderedDict()
 

@@ -151,9 +151,10 @@ def resolve(config: ConfigDict) -> ConfigDict:
     fields = flat_fields(config)
     ranges = {
         **dict.fromkeys(["num_epochs", "batch_size", "checkpoint_every"], (1, math.inf)),
-        **dict.fromkeys(["patience", "data.image_size", "data.max_examples", "penalty.weight"], (0, math.inf)),
+        **dict.fromkeys(["patience", "data.max_examples", "penalty.weight"], (0, math.inf)),
         **dict.fromkeys(["optimizer.momentum", "optimizer.decay_factor", "augmentation.translation"], (0, 1)),
         "seed": (0, 2**32 - 1),
+        "data.image_size": (0, 2048),
         "optimizer.learning_rate": (0, math.inf),
         "data.validation_fraction": (0, 0.5),
         "data.num_folds": (2, math.inf),

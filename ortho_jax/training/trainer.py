@@ -113,7 +113,7 @@ def _blueprint(section: ConfigDict, size: int, data: Dataset, start: Backbone | 
         return Backbone(section.name, options, {}, Preprocessing(size), data.classes)
     if section.name not in ("", start.architecture):
         raise InputError(f"model.weights are for {start.architecture}, but model.name is {section.name}. Set it to ''.")
-    preprocessing = dataclasses.replace(start.preprocessing, size=size or start.preprocessing.size)
+    preprocessing = start.at_size(size).preprocessing
     return Backbone(start.architecture, {**start.options, **options}, {}, preprocessing, data.classes)
 
 

@@ -6,6 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,13 +17,13 @@ from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Dataset, Images
 from ortho_jax.data.sources import read_images
 from ortho_jax.errors import InputError, choose
+from ortho_jax.models.alexnet import AlexNet
 from ortho_jax.models.backbone import Backbone, flatten
 from ortho_jax.progress import progress_bar
 from ortho_jax.training.export import load_backbone
 from ortho_jax.transfer import cache
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
-MAX_IMAGE_SIZE = 2048
 _SMALLEST_REDUCED_SIZE = 48
 _CACHE_LAYOUT = 1  # Raise it whenever the vector that `_pooled` gives an image changes.
 _IMAGES_PER_STORE = 256
@@ -68,8 +69,6 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
     def fit(self, X: Any = None, y: Any = None) -> "FeatureExtractor":
         """Checks the settings and loads the weights, once."""
         choose("pooling", self.pooling, dict.fromkeys(["final", "stages"]))
-        if self.image_size is not None and not 0 < self.image_size <= MAX_IMAGE_SIZE:
-            raise InputError(f"The image size must be from 1 to {MAX_IMAGE_SIZE} px; got {self.image_size}.")
         if "backbone_" not in vars(self):
             loaded = self.backbone
             self.backbone_ = loaded if isinstance(loaded, Backbone) else load_backbone(loaded, self.module)
@@ -86,8 +85,9 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
     def sizes(self) -> list[int]:
         """The sizes at which each image goes through the network."""
         backbone = self.fit().backbone_
-        size = self.image_size or backbone.preprocessing.size
-        if not self.uses_stages():
+        size = backbone.at_size(self.image_size).preprocessing.size
+        # A network that flattens its maps takes no other size.
+        if not self.uses_stages() or isinstance(backbone.model, AlexNet):
             return [size]
         smallest = max(_SMALLEST_REDUCED_SIZE, models.MODELS[backbone.architecture].min_size)
         return [size, *(reduced for reduced in (size // 2, size // 4) if reduced >= smallest)]
@@ -103,9 +103,12 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
         key = weights_digest(backbone) if self.cache and backbone.architecture in models.MODELS else None
 
         def view(size: int, with_final: bool, with_stages: bool, mirrored: bool) -> np.ndarray:
-            plan = model, dataclasses.replace(backbone.preprocessing, size=size), with_final, with_stages, mirrored
+            plan = model, backbone.at_size(size).preprocessing, with_final, with_stages, mirrored
             name = key and f"{key}-{size}-{with_final:d}{with_stages:d}{mirrored:d}-{_CACHE_LAYOUT}"
-            return _extract(functools.partial(_pooled, *plan, variables), data, size, name)
+            try:
+                return _extract(functools.partial(_pooled, *plan, variables), data, size, name)
+            except flax.errors.ScopeParamShapeError as error:
+                raise InputError(f"This network takes only {backbone.preprocessing.size} px images.") from error
 
         if not (key or self.uses_stages()):
             return view(size, True, False, False)

@@ -1,0 +1,46 @@
+"""What Chan 2023 leaves open: frozen features against fine-tuning, with and without the penalty.
+
+python launch/study.py --config=configs/studies/finetune.py[:small] --config.data_dir=DIR
+"""
+
+from ortho_jax.configs import finetune
+from ortho_jax.studies import Arm, Claim, study_config
+from ortho_jax.studies.config import is_small
+
+
+def get_config(edition="full"):
+    small = is_small(edition)
+    config = study_config(
+        "Frozen features against fine-tuning",
+        "An ImageNet ResNet18 on 200 labelled images, cross-validated by patient.",
+        finetune.get_config(),
+    )
+    targets = ("brain_mri",) if small else ("brain_mri", "lung_ct", "breast_idc")
+    config.data.update({key: f"{key}/labels_200.csv" for key in targets})
+    config.weights.frozen = config.train.model.weights
+    config.all_folds = True
+    config.train.data.image_size = 224
+    config.train.checkpoint_every = 10
+    if small:
+        config.train.update(num_epochs=10, batch_size=16)
+        config.train.data.update(image_size=64, num_folds=3)
+        config.train.optimizer.decay_epochs = (8,)
+    config.update(targets=targets, recipes=("svm", "default"))
+    config.update(transfer_folds=config.train.data.num_folds, transfer_size=config.train.data.image_size)
+    weights = (0.001, 0.01) if small else (0.0001, 0.001, 0.01, 0.1)
+    config.arms = (
+        Arm("frozen", features="frozen"),
+        Arm("fine-tuned", targets),
+        *(Arm(f"fine-tuned, penalty {weight}", targets, {"penalty.weight": weight}) for weight in weights),
+    )
+    claims = []
+    for target in targets:
+        tuned = f"fine-tuned|{target}|trained|balanced_accuracy"
+        for recipe in config.recipes:
+            frozen = f"frozen|{target}|{recipe}|balanced_accuracy"
+            claims.append(Claim(f"{target}: fine-tuning beats frozen features with the {recipe} recipe", tuned, frozen))
+        for weight in weights:
+            penalised = f"fine-tuned, penalty {weight}|{target}|trained|balanced_accuracy"
+            claims.append(Claim(f"{target}: a penalty of {weight} improves fine-tuning", penalised, tuned))
+    config.claims = tuple(claims)
+    return config

@@ -1,0 +1,152 @@
+"""The tables and figures of a study, from its measurements."""
+
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from ortho_jax import storage
+from ortho_jax.reports import analysis, figures
+from ortho_jax.reports.figures import Panel
+from ortho_jax.reports.page import Block, Table, plot, write_page
+
+TRAINED = "trained"
+SIMILARITY = "similarity"
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """One arm and seed on one data set. `method` is `TRAINED`, `SIMILARITY` or a recipe."""
+
+    arm: str
+    seed: int
+    data: str
+    method: str
+    metrics: Mapping[str, float]
+    curves: Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """That the first of two values is the higher. Each is named as "arm|data|method|metric"."""
+
+    text: str
+    higher: str
+    lower: str
+
+
+def verdict(higher: Sequence[float], lower: Sequence[float]) -> tuple[str, str]:
+    """Whether a claim held, and the difference with its 95% Welch interval over seeds."""
+    if not (higher and lower):
+        return "not run", ""
+    difference = float(np.mean(higher) - np.mean(lower))
+    if min(len(higher), len(lower)) < 2:
+        return "one seed: no verdict", f"{difference:+.3f}"
+    variances = np.array([np.var(values, ddof=1) / len(values) for values in (higher, lower)])
+    margin = 0.0
+    if variances.any():
+        freedom = variances.sum() ** 2 / (variances**2 / [len(higher) - 1, len(lower) - 1]).sum()
+        margin = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
+    outcome = "held" if difference > margin else "failed" if difference < -margin else "too close to call"
+    return outcome, f"{difference:+.3f} ({difference - margin:+.3f} to {difference + margin:+.3f})"
+
+
+def _values(measurements: Sequence[Measurement]) -> dict[str, list[float]]:
+    values = collections.defaultdict(list)
+    for m in measurements:
+        for metric, value in m.metrics.items():
+            values[f"{m.arm}|{m.data}|{m.method}|{metric}"].append(value)
+    return values
+
+
+def _mean_and_spread(values: Sequence[float]) -> str:
+    if not values:
+        return "-"
+    digits = 3 if max(values) < 10 else 0
+    return f"{np.mean(values):.{digits}f}" + (f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else "")
+
+
+def _tables(measurements: Sequence[Measurement], published: Mapping[str, float]) -> dict[str, Table]:
+    """A table for each data set and method, with a row per arm."""
+    values, tables = _values(measurements), {}
+    for data, method in dict.fromkeys((m.data, m.method) for m in measurements):
+        group = [m for m in measurements if (m.data, m.method) == (data, method)]
+        seeds = collections.Counter(m.arm for m in group)
+        columns: dict[str, list[str]] = {"arm": list(seeds), "seeds": [str(count) for count in seeds.values()]}
+        for metric in dict.fromkeys(name for m in group for name in m.metrics):
+            keys = [f"{arm}|{data}|{method}|{metric}" for arm in seeds]
+            columns[metric.replace("_", " ")] = [_mean_and_spread(values[key]) for key in keys]
+            if any(key in published for key in keys):
+                columns[f"published {metric}"] = [f"{published[key]:.4g}" if key in published else "-" for key in keys]
+        tables[f"{data}, {method}"] = Table(list(columns), list(zip(*columns.values(), strict=True)))
+    return tables
+
+
+def _claims(measurements: Sequence[Measurement], claims: Sequence[Claim]) -> Table:
+    values = _values(measurements)
+    rows = [[claim.text, *verdict(values[claim.higher], values[claim.lower])] for claim in claims]
+    return Table(["claim", "verdict", "difference (95% interval over seeds)"], rows)
+
+
+def _curves(measurements: Sequence[Measurement], kind: str) -> dict[str, dict[str, Any]]:
+    """By data set and arm, the first seed's curve."""
+    curves: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+    for m in measurements:
+        if kind in m.curves:
+            curves[m.data].setdefault(m.arm, m.curves[kind])
+    return curves
+
+
+def _figures(measurements: Sequence[Measurement], layers: Sequence[str], folder: Path) -> list[Block]:
+    styles = figures.styles_for(m.arm for m in measurements)
+    drawn = {}
+    if learning := _curves(measurements, "validation_accuracy"):
+        panels = [analysis.over_depth(data, curves) for data, curves in learning.items()]
+        drawn["learning"] = figures.line_panels(panels, styles, "epoch", "validation accuracy")
+    if rocs := _curves(measurements, "roc"):
+        drawn["roc"] = figures.roc_panels([Panel(data, curves) for data, curves in rocs.items()], styles)
+    if depths := _curves(measurements, "over_depth"):
+        panels = [analysis.over_depth(data, curves) for data, curves in depths.items()]
+        drawn["similarity_over_depth"] = figures.line_panels(
+            panels, styles, "convolution, by depth", "mean absolute correlation"
+        )
+    for data, densities in _curves(measurements, "densities").items():
+        present = [layer for layer in layers if any(layer in own for own in densities.values())]
+        shown = present or analysis.spread(list(next(iter(densities.values()))))
+        drawn[f"similarity_{data}"] = analysis.density_figure(densities, shown, styles)
+    return [
+        plot(figure, f"{name.replace('_', ' ', 2).capitalize()}; each arm's first seed.", folder / f"{name}.svg")
+        for name, figure in drawn.items()
+    ]
+
+
+def write_report(
+    workdir: Path,
+    title: str,
+    description: str,
+    measurements: Sequence[Measurement],
+    claims: Sequence[Claim],
+    published: Mapping[str, float],
+    layers: Sequence[str],
+    absent: Mapping[str, str],
+) -> str:
+    """Writes report.html, results.csv and figures/, and returns the tables as text."""
+    rows = [[m.arm, m.seed, m.data, m.method, *item] for m in measurements for item in m.metrics.items()]
+    header = ["arm", "seed", "data", "method", "metric", "value"]
+    storage.write_atomically(workdir / "results.csv", storage.csv_text(header, rows))
+    tables = _tables(measurements, published)
+    if claims:
+        tables["Claims"] = _claims(measurements, claims)
+    if absent:
+        tables["Not run"] = Table(["what", "why"], list(absent.items()))
+    sections: dict[str, Sequence[Block]] = {
+        "About": [description, "Cells give the mean ± the standard deviation over seeds."]
+    }
+    sections |= {name: [table] for name, table in tables.items()}
+    sections["Figures"] = _figures(measurements, layers, workdir / "figures")
+    write_page(workdir / "report.html", title, sections)
+    return "\n".join(f"{name}\n{table}\n" for name, table in tables.items())

@@ -1,0 +1,90 @@
+"""The three kinds of job in a study. Each returns metrics and curves that JSON can hold."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from ortho_jax import storage
+from ortho_jax.analysis.distributions import effective_rank
+from ortho_jax.analysis.similarity import feature_similarity
+from ortho_jax.data.dataset import Dataset
+from ortho_jax.models.backbone import Backbone
+from ortho_jax.reports.figures import roc
+from ortho_jax.training.config import override
+from ortho_jax.training.loop import train
+from ortho_jax.transfer import evaluation, metrics
+from ortho_jax.transfer.features import FeatureExtractor
+from ortho_jax.transfer.recipes import RECIPES
+from ortho_jax.transfer.run import targets_of
+from ortho_jax.transfer.texture import texture_features
+
+Result = dict[str, Any]
+
+_SIMILARITY_IMAGES = 1000
+
+
+def training(config: ConfigDict, data: Dataset, folds: Sequence[int], folder: Path) -> Result:
+    """Trains on each fold, and scores their test predictions together."""
+    tests = []
+    for fold in folds:
+        run = folder / f"fold{fold}"
+        if not (run / "results.json").exists():
+            train(override(config, {"data.fold": fold}), run, data)
+        tests.append(storage.read_arrays(run / "test_predictions.safetensors")[0])
+    labels, probabilities, index = (
+        np.concatenate([t[key] for t in tests]) for key in ("label", "probabilities", "index")
+    )
+    scores = metrics.score(labels, probabilities.argmax(1), probabilities, data.units[index], data.classes).values
+    history = [json.loads(line) for line in (folder / f"fold{folds[0]}" / "metrics.jsonl").read_text().splitlines()]
+    curves: dict[str, Any] = {}
+    if "validation_accuracy" in history[0]:
+        curves["validation_accuracy"] = [record["validation_accuracy"] for record in history]
+    if len(data.classes) == 2 and "auc" in scores:
+        curves["roc"] = [axis.tolist() for axis in roc(labels == 1, probabilities[:, 1])]
+    for fold in folds:  # A grid of them fills a disk, and the exports stay.
+        shutil.rmtree(folder / f"fold{fold}" / "checkpoints", ignore_errors=True)
+    return {
+        "metrics": {name: scores[name] for name in ("accuracy", "balanced_accuracy", "auc") if name in scores},
+        "curves": curves,
+    }
+
+
+def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: int, seed: int) -> Result:
+    """Cross-validates a recipe on a backbone's features, or on a kind of texture features."""
+    if isinstance(extractor, str):
+        features = texture_features(extractor, data.images)
+    else:
+        pooling = "stages" if RECIPES[recipe].rich_features else "final"
+        features = FeatureExtractor(extractor, pooling=pooling, cache=True).transform(data)
+    targets = targets_of(data)
+    folds = evaluation.plan_folds(targets, num_folds, seed)
+    scores = evaluation.cross_validate(features, targets, RECIPES[recipe], folds, seed).metrics
+    return {
+        "metrics": {name: scores[name] for name in (*metrics.HEADLINE, "features_retained") if name in scores},
+        "curves": {},
+    }
+
+
+def similarity(backbone: Backbone, data: Dataset) -> Result:
+    """Of the convolutions' maps, on a sample of the test images or else of all."""
+    pool = np.flatnonzero(data.splits == ("test" if "test" in data.splits else "train"))
+    sample = data.take(np.sort(np.random.default_rng(0).permutation(pool)[:_SIMILARITY_IMAGES]))
+    layers = feature_similarity(backbone, sample.images)
+    means = np.array([layer.mean for layer in layers.values()], float)
+    third = max(1, len(means) // 3)
+    summary = {
+        "all_layers": np.nanmean(means),
+        "first_third": np.nanmean(means[:third]),
+        "last_third": np.nanmean(means[-third:]),
+        "effective_rank": effective_rank(FeatureExtractor(backbone, cache=True).transform(sample)),
+    }
+    curves = {
+        "over_depth": [layer.mean for layer in layers.values()],
+        "densities": {name: np.round(layer.density, 4).tolist() for name, layer in layers.items()},
+    }
+    return {"metrics": {name: float(value) for name, value in summary.items() if np.isfinite(value)}, "curves": curves}
