@@ -10,7 +10,7 @@ def get_config():
     config = default_config()
     config.model.name = "resnet20"
     config.batch_size = 128
-    config.num_epochs = 6
+    config.num_epochs = 9
     config.optimizer.learning_rate = 3e-3
     config.optimizer.decay_epochs = (5,)
     config.augmentation.rotation = 0.0

@@ -3,7 +3,7 @@
 python launch/study.py --config=configs/studies/finetune.py[:small] --config.data_dir=DIR
 """
 
-from ortho_jax.configs import finetune
+from ortho_jax.configs import finetune_resnet18
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
 
@@ -13,7 +13,7 @@ def get_config(edition="full"):
     config = study_config(
         "Frozen features against fine-tuning",
         "An ImageNet ResNet18 on 200 labelled images, cross-validated by patient.",
-        finetune.get_config(),
+        finetune_resnet18.get_config(),
     )
     targets = ("brain_mri",) if small else ("brain_mri", "lung_ct", "breast_idc")
     config.data.update({key: f"{key}/labels_200.csv" for key in targets})

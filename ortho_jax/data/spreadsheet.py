@@ -57,6 +57,11 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
+def names_role(name: str, roles: Iterable[str]) -> bool:
+    """Whether this is a usual name for a column with one of these roles."""
+    return any(re.fullmatch(tier, column_key(name)) for role in roles for tier in _ROLES[role])
+
+
 def read_sheet(path: Path, named: Mapping[str, str]) -> Sheet:
     """Finds the header under any title, on any sheet, with any separator. `named` fixes columns by role."""
     if path.stat().st_size > MAX_TABLE_BYTES:
@@ -88,8 +93,6 @@ def read_sheet(path: Path, named: Mapping[str, str]) -> Sheet:
     ragged = [line for line, row in body.items() if any(row[len(header) :])]
     if ragged:
         raise InputError(f"{path}: rows {listing(ragged)} have more cells than the header. Quote cells with commas.")
-    if not recognised and not named:
-        raise InputError(f"{path} has no header with a path or label column. Add one, or name the columns by flag.")
     return Sheet(header, list(body.values()), list(body), _roles(path, header, patterns, named))
 
 
@@ -100,10 +103,11 @@ def _grids(path: Path) -> list[Iterable[list[str]]]:
 
         try:
             book = CalamineWorkbook.from_path(path)
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+            values = [sheet.to_python(skip_empty_area=False) for sheet in sheets]
         except CalamineError as error:
             raise InputError(f"{path} is not a readable workbook: {error}") from error
-        return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in sheets]
+        return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in values]
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -15,7 +15,7 @@ from ortho_jax.data.dataset import SPLIT_NAMES, text_key
 from ortho_jax.data.entries import Entry, Listing, check_count, load_file
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.pixels import Box, Picture
-from ortho_jax.data.spreadsheet import Sheet, column_key, read_sheet
+from ortho_jax.data.spreadsheet import Sheet, column_key, names_role, read_sheet
 from ortho_jax.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # Row numbers and ids often follow the sorted labels, so as features they would leak them.
 _NOT_A_FEATURE = re.compile(r"|unnamed\d*|(row|sample|image|record|case|study)?(id|index|idx|no|nr|number)|row|fold")
 _FEATURES_WITHOUT_FILES = 8
+_ROLES_BESIDE_FEATURES = ("path", "label", "patient", "split")
 
 
 def list_table(path: Path, options: ReadOptions, labelled: bool) -> Listing:
@@ -175,7 +176,8 @@ def _feature_columns(sheet: Sheet) -> list[int]:
     return [
         index
         for index, name in enumerate(sheet.header)
-        if index not in sheet.roles.values()
+        if index not in map(sheet.roles.get, _ROLES_BESIDE_FEATURES)
+        and not names_role(name, _ROLES_BESIDE_FEATURES)
         and not _NOT_A_FEATURE.fullmatch(column_key(name))
         and 2 * sum(math.isfinite(_number(row[index])) for row in sample) > len(sample)
     ]
@@ -194,7 +196,7 @@ def _list_features(path: Path, sheet: Sheet) -> Listing:
     faults = [f"row {sheet.lines[r]} of {sheet.header[columns[c]]}" for r, c in np.argwhere(~np.isfinite(features))]
     if faults:
         raise InputError(f"{path}: these features are not numbers: {listing(faults)}.")
-    used = {*columns, *sheet.roles.values()}
+    used = {*columns, *map(sheet.roles.get, _ROLES_BESIDE_FEATURES)}
     unused = [name or "(unnamed)" for index, name in enumerate(sheet.header) if index not in used]
     if unused:
         log.info("Not used as features: %s.", listing(unused))

@@ -47,6 +47,5 @@ class AlexNet(Network):
 class ZFNet(AlexNet):
     """AlexNet with a finer first convolution and a strided second one."""
 
-    min_size: ClassVar[int] = 71
-    opening = ((7, 2, 3), (5, 2, 0))
+    opening = ((7, 2, 2), (5, 2, 1))
     transition_filters = 2048

@@ -44,8 +44,11 @@ def self_convolution(
 
 
 def widen(kernel: ArrayLike) -> jax.Array:
-    """Casts to float32 unless already float64: sums of squares need more bits than bfloat16."""
+    """The whole kernel, in float32 unless it is float64: sums of squares need more bits than bfloat16."""
     kernel = jnp.asarray(kernel)
+    sharding = jax.typeof(kernel).sharding
+    if any(sharding.spec):  # On an explicit mesh, JAX will not gather the channels unless told to.
+        kernel = jax.sharding.reshard(kernel, sharding.update(spec=jax.P()))
     return kernel if kernel.dtype == jnp.float64 else kernel.astype(jnp.float32)
 
 

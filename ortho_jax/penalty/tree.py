@@ -47,7 +47,6 @@ def layer_penalties(
     params: PyTree,
     layers: Layers,
     method: str = "auto",
-    *,
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
 ) -> dict[str, jax.Array]:
@@ -60,7 +59,6 @@ def orthogonal_penalty(
     params: PyTree,
     layers: Layers,
     method: str = "auto",
-    *,
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
 ) -> jax.Array:

@@ -85,7 +85,7 @@ def _check(config: ConfigDict) -> None:
     if not all(type(seed) is int and seed >= 0 for seed in config.seeds):
         raise InputError(f"Seeds are whole numbers from 0; got {config.seeds}.")
     for arm in config.arms:
-        resolve(override(config.train, arm.changes))
+        resolve(override(config.train, {**arm.changes, "data.source": "any"}))
         for recipe in arm.recipes or config.recipes:
             choose("recipe", recipe, RECIPES)
         for key in (*arm.train_on, *config.targets, *config.similarity_on):
@@ -151,9 +151,7 @@ class _Grid:
             )
 
     def _train(self, arm: Arm, seed: int, key: str, folder: Path) -> Mapping[str, Any] | None:
-        config = resolve(
-            override(self.config.train, {**arm.changes, "seed": seed, "data.source": self.config.data[key]})
-        )
+        config = resolve(override(self.config.train, {**arm.changes, "seed": seed, "data.source": key}))
 
         def job(data: Dataset) -> jobs.Result:
             every = self.config.all_folds and "test" not in data.splits
@@ -161,7 +159,7 @@ class _Grid:
             return jobs.training(config, data, folds, folder / key / TRAINED)
 
         # The data counts by its content, wherever it lies.
-        inputs = {"train": override(config, {"data.source": ""}).to_dict(), "all_folds": self.config.all_folds}
+        inputs = {"train": config.to_dict(), "all_folds": self.config.all_folds}
         return self._job(arm, seed, key, TRAINED, folder, inputs, job)
 
     def _job(

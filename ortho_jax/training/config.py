@@ -164,6 +164,8 @@ def resolve(config: ConfigDict) -> ConfigDict:
         if not low <= fields[name] <= high:
             bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"The config's {name} must be {bounds}; got {fields[name]}.")
+    if not config.data.source:
+        raise InputError("This config needs your images: pass --config.data.source=PATH.")
     choices = {
         "model.dtype": ("float32", "bfloat16"),
         "optimizer.name": ("adam", "nesterov"),

@@ -133,7 +133,7 @@ def plan_folds(targets: Targets, num_folds: int, seed: int) -> np.ndarray:
         few = listing(f"{name!r} has {n}" for name, n in zip(targets.classes, counts, strict=True) if n < MIN_PATIENTS)
         kind = "distinct images" if targets.patients is None else "patients"
         raise InputError(
-            f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. Add data, or merge or drop classes."
+            f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. Check the patient ids, add data, or merge classes."
         )
     return splits.assign_folds(targets.labels, targets.units, min(num_folds, counts.min()), seed)
 

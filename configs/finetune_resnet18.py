@@ -1,6 +1,6 @@
 """Fine-tunes published weights, or any run, with a new head and the early layers frozen.
 
-python launch/train.py --config=configs/finetune.py --config.data.source=PATH
+python launch/train.py --config=configs/finetune_resnet18.py --config.data.source=PATH
 """
 
 from ortho_jax.training import default_config

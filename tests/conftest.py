@@ -1,0 +1,45 @@
+import os
+import tempfile
+
+os.environ["KERAS_BACKEND"] = "jax"
+os.environ["ORTHO_JAX_CACHE"] = tempfile.mkdtemp(prefix="ortho_jax_tests_")
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+from support import tiny_config, write_image
+
+jax.config.update("jax_num_cpu_devices", 4)
+# Many tests compile the same small programs.
+jax.config.update("jax_compilation_cache_dir", os.environ["ORTHO_JAX_CACHE"] + "/compiled")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+hypothesis.settings.register_profile("quick", max_examples=20, derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def strict():
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        yield
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    from ortho_jax.training import train
+
+    workdir = tmp_path_factory.mktemp("runs") / "tiny"
+    train(tiny_config(), workdir)
+    return workdir
+
+
+@pytest.fixture
+def scans(tmp_path):
+    """Twelve patients with two images each: dark ones are benign and bright ones malignant."""
+    rng, root, lines = np.random.default_rng(0), tmp_path / "my scans", ["path,label,patient"]
+    for index in range(24):
+        label, level = ("benign", 60) if index < 12 else ("malignant", 170)
+        write_image(root / label / f"img{index}.png", rng.integers(level - 50, level + 50, (10, 12), dtype=np.uint8))
+        lines.append(f"{label}/img{index}.png,{label},{index // 2:03d}")
+    (root / "labels.csv").write_text("\n".join(lines) + "\n")
+    return root

@@ -1,0 +1,204 @@
+"""The commands as users run them, on a small network with random weights."""
+
+import csv
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from support import TINY_FIELDS, write_image
+
+from ortho_jax import models, storage
+from ortho_jax.cli import main
+from ortho_jax.reports.study import verdict
+from ortho_jax.studies import Arm, Claim, jobs, run_study, study_config
+from ortho_jax.studies.runner import _check
+from ortho_jax.training import load_config, save_backbone
+from ortho_jax.training.config import override
+from ortho_jax.transfer import features, load_classifier
+
+
+@pytest.fixture(scope="module")
+def backbones(tmp_path_factory):
+    options, paths = {"num_classes": 2, "width": 0.25}, []
+    for seed in range(2):
+        variables = models.create("resnet20", **options).init(jax.random.key(seed), np.zeros((1, 8, 8, 3), np.float32))
+        paths.append(tmp_path_factory.mktemp("secret site") / f"net{seed}.safetensors")
+        save_backbone(models.Backbone("resnet20", options, variables, models.Preprocessing(12)), paths[-1])
+    return paths
+
+
+@pytest.fixture
+def transfer(backbones, tmp_path):
+    def run(data, *flags, status=0):
+        assert (
+            main(["transfer", f"--data={data}", f"--backbone={backbones[0]}", f"--workdir={tmp_path / 'out'}", *flags])
+            == status
+        )
+        return None if status else storage.read_json(tmp_path / "out" / "results.json")
+
+    return run
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_transfer_then_predict_from_a_moved_folder(transfer, backbones, scans, tmp_path, capsys):
+    results = transfer(scans, f"--backbone={backbones[1]}", "--audit", "--positive=MALIGNANT")
+    assert (results["num_images"], results["num_groups"], results["num_folds"]) == (24, 12, 6)
+    assert results["metrics"]["balanced_accuracy"] == results["metrics"]["patient_auc"] == 1
+    assert len(results["backbones"]) == 2 and len(results["audit"]) == 3
+    predictions = rows(tmp_path / "out" / "predictions.csv")
+    assert list(predictions[0])[:5] == ["path", "label", "prediction", "group", "fold"]
+    assert len({(row["group"], row["fold"]) for row in predictions}) == 12
+
+    moved = shutil.move(tmp_path / "out", tmp_path / "moved")
+    write_image(tmp_path / "new" / "bright.png", np.random.default_rng(1).integers(120, 220, (30, 30), dtype=np.uint8))
+    flags = ["predict", f"--model={moved}", f"--data={tmp_path / 'new'}", f"--output={tmp_path / 'new.csv'}"]
+    assert main(flags) == 0
+    (row,) = rows(tmp_path / "new.csv")
+    assert row["prediction"] == "malignant" and 0.5 < float(row["probability_malignant"]) < 1
+    assert main(flags) == 1 and "exists already" in capsys.readouterr().err
+    shutil.copy(backbones[1], moved / "backbone.safetensors")
+    assert main(flags[:3]) == 1 and "not the network" in capsys.readouterr().err
+
+
+def test_the_report_keeps_text_as_text_and_names_nobody(transfer, scans, tmp_path):
+    table = (scans / "labels.csv").read_text().replace(",0", ",MRN-55").replace("img0.png,benign", "img0.png,malignant")
+    (scans / "labels.csv").write_text(table.replace(",benign,", ",<script>$x^$,").replace(",malignant,", ",=1+1,"))
+    transfer(scans)
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert "&lt;script&gt;" in report and "data:image/png" in report and "cross-validation" in report
+    assert not [
+        secret for secret in ("<script", "MRN-55", "img0", ".png", "my scans", "secret site", "://") if secret in report
+    ]
+    assert rows(tmp_path / "out" / "predictions.csv")[0]["label"] == "'=1+1"
+
+
+def test_finished_work_is_kept_and_features_are_cached(transfer, scans, capsys, monkeypatch):
+    transfer(scans)
+    transfer(scans, status=1)
+    assert "--overwrite" in capsys.readouterr().err
+    monkeypatch.setattr(
+        features, "resized_batches", lambda images, indices, size: pytest.fail(f"extracted {len(indices)}")
+    )
+    renamed = scans.rename(scans.with_name("renamed"))
+    assert transfer(renamed, "--overwrite", "--recipe=svm", "--folds=3")["metrics"]["features_retained"] == 16
+    write_image(renamed / "benign" / "img3.png", np.zeros((4, 4), np.uint8))
+    with pytest.raises(pytest.fail.Exception, match=r"extracted 1$"):
+        transfer(renamed, "--overwrite")
+
+
+def test_a_held_out_test_set_shares_no_patient_with_training(transfer, scans):
+    lines = (scans / "labels.csv").read_text().splitlines()
+    splits = ["split", *("Test" if index % 12 < 3 else "train" for index in range(24))]
+    (scans / "labels.csv").write_text("\n".join(map(",".join, zip(lines, splits, strict=True))))
+    results = transfer(scans)
+    assert (results["num_images"], results["num_test_images"], results["metrics"]["test_accuracy"]) == (18, 4, 1)
+
+
+def test_prediction_applies_the_training_window(transfer, tmp_path):
+    import tifffile
+
+    for index in range(8):
+        (tmp_path / "ct" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(
+            tmp_path / "ct" / "ab"[index % 2] / f"{index}.tif", np.full((9, 9), 100 * (index % 2) + index, np.int16)
+        )
+    transfer(tmp_path / "ct", "--window", "-50,150")
+    classifier = load_classifier(tmp_path / "out")
+    assert classifier.predict(classifier.read(tmp_path / "ct"))[0].tolist() == list("aaaabbbb")
+
+
+def test_ready_made_features(tmp_path, capsys):
+    (tmp_path / "f.csv").write_text(
+        "size,tone,label\n" + "".join(f"{i % 2 * 9 + i / 9},{i % 5},{i % 2}\n" for i in range(20))
+    )
+    assert main(["transfer", f"--data={tmp_path / 'f.csv'}", f"--workdir={tmp_path / 'out'}"]) == 0
+    (tmp_path / "new.csv").write_text("tone,size\n1,10\n2,0\n")
+    capsys.readouterr()
+    assert main(["predict", f"--model={tmp_path / 'out'}", f"--data={tmp_path / 'new.csv'}"]) == 0
+    assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["1", "0"]
+
+
+def test_analyze(backbones, scans, tmp_path):
+    flags = [f"--backbone={path}" for path in backbones]
+    assert main(["analyze", f"--data={scans}", *flags, "--layer=layer2", f"--workdir={tmp_path}"]) == 0
+    layers = rows(tmp_path / "layers.csv")
+    assert len(layers) == 2 * 21 and all(0 <= float(row["mean_similarity"]) <= 1 for row in layers)
+    assert (tmp_path / "report.html").read_text().count("<img") == len(list((tmp_path / "figures").glob("*.svg"))) == 5
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        ("train --config=ocnn_resnet --config.penalty.wieght=0", "Did you mean penalty.weight"),
+        ("train --config=ocnn_resnet --config.num_epochs=ten", "takes a value like 200"),
+        ("train --config=ocnn_resnet --config.batch_size 0", "at least 1"),
+        ("train --config=ocnn_resnet --config.data.source=digits: --config.model.name=vgg", "Known: resnet20"),
+        ("train --config=ocnn_resnet --config.data.source=digits: --config.data.image_size=8", "at least 32x32"),
+        ("train --config=resnet", "one of: baseline_densenet"),
+        ("train --config=quickstart", "study command"),
+        ("train --config=finetune_resnet18", "data.source"),
+        ("study --config=ocnn_resnet", "train command"),
+        ("study --config=residual:tiny", "Known: full, small"),
+        ("transfer --data=nowhere", "does not exist"),
+        ("transfer --data=digits: --recipie=svm", "did you mean --recipe"),
+        ("transfer --data=digits: --backbone=resnet", "timm/resnet18.a1_in1k"),
+        ("predict --model=. --data=digits:", "finished transfer"),
+        ("transfer", "--data"),
+    ],
+)
+def test_mistakes_get_one_line(argv, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(argv.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_study_outlives_a_failure_and_skips_finished_work(tmp_path, monkeypatch):
+    config = study_config("Tiny", "A test.")
+    config.train = override(config.train, TINY_FIELDS | {"num_epochs": 1, "data.num_folds": 2})
+    config.data.update(source="digits:01", target="digits:78", private="nowhere")
+    config.weights.unpublished = ""
+    config.update(seeds=(0, 1), all_folds=True, targets=("target",), similarity_on=("target",), recipes=("default",))
+    config.arms = (
+        Arm("broken", ("source",), {"optimizer.learning_rate": 1e30}, num_seeds=1),
+        Arm("good", ("source", "private")),
+        Arm("given", features="unpublished"),
+    )
+    key = "good|source|trained|accuracy"
+    config.update(claims=(Claim("Good beats itself", key, key),), published=((key, 0.1234),))
+    first = run_study(config, tmp_path)
+    assert len(first.measurements) == 6 and "non-finite" in first.failures["broken, seed 0, source, trained"]
+    assert set(first.not_run) == {"data private", "weights unpublished"}
+    assert "too close to call" in first.summary and "0.1234" in (tmp_path / "report.html").read_text()
+    assert len(rows(tmp_path / "results.csv")) == len(json.loads((tmp_path / "results.json").read_text())["metrics"])
+
+    config.arms = config.arms[1:]
+    for job in ("train", "transfer", "similarity"):
+        monkeypatch.setattr(jobs, job, lambda *args, **kwargs: pytest.fail("ran again"))
+    assert run_study(config, tmp_path).measurements == first.measurements
+    with pytest.raises(ValueError, match="num_epochs was 1, now 2"):
+        run_study(override(config, {"train.num_epochs": 2}), tmp_path)
+
+
+def test_verdicts_follow_welchs_interval():
+    from scipy.stats import ttest_ind
+
+    high, low = [0.80, 0.83, 0.82], [0.70, 0.75, 0.71]
+    interval = ttest_ind(high, low, equal_var=False).confidence_interval()
+    assert verdict(high, low) == ("held", f"+0.097 ({interval.low:+.3f} to {interval.high:+.3f})")
+    assert [verdict(*pair)[0] for pair in ((low, high), (high, []))] == ["failed", "not run"]
+
+
+@pytest.mark.parametrize("edition", ["full", "small"])
+@pytest.mark.parametrize("name", ["transfer", "residual", "transition", "finetune"])
+def test_shipped_studies_claim_only_what_they_measure(name, edition):
+    config = load_config(f"{name}:{edition}")
+    _check(config)
+    keys = [key for claim in config.claims for key in (claim.higher, claim.lower)] + list(dict(config.published))
+    assert {key.split("|")[0] for key in keys} <= {arm.name for arm in config.arms}
+    assert {key.split("|")[1] for key in keys} <= set(config.data)

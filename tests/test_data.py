@@ -1,0 +1,331 @@
+import io
+import shutil
+import zipfile
+from pathlib import Path
+
+import imagecodecs
+import nibabel
+import numpy as np
+import openpyxl
+import pydicom
+import pydicom.examples
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import assert_close, assert_identical, tiny_config, write_image
+
+from ortho_jax import InputError, storage
+from ortho_jax.data import ReadOptions, entries, read, splits
+from ortho_jax.data.dataset import LazyImages
+from ortho_jax.data.sources import read_images
+
+RNG = np.random.default_rng(0)
+GREY = RNG.integers(0, 256, (9, 11), dtype=np.uint8)
+
+
+def essence(data):
+    return list(data.digests), data.labels.tolist(), data.units.tolist(), [name.lower() for name in data.classes]
+
+
+def only_image(path, **options):
+    return read(path, ReadOptions(**options), labelled=False).images[0]
+
+
+def write_dicom(path, pixels, photometric="MONOCHROME2", **tags):
+    dataset = pydicom.Dataset()
+    dataset.update({"SOPClassUID": pydicom.uid.CTImageStorage, **tags})
+    dataset.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+TABLE_VARIANTS = {
+    "semicolons and a BOM": lambda text: "\ufeff" + text.replace(",", ";"),
+    "tabs and CRLF": lambda text: text.replace(",", "\t").replace("\n", "\r\n"),
+    "backslashes": lambda text: text.replace("/", "\\"),
+    "stray spaces": lambda text: text.replace(",", " , "),
+    "upper case": str.upper,
+    "one label in capitals": lambda text: text.replace(",benign,", ",Benign ,", 3),
+    "title and empty rows": lambda text: "Labels\nexported, 2020\n\n" + text.replace("\n", "\n,,\n"),
+    "separator hint": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "other names": lambda text: text.replace("path,label,patient", "File Name,Diagnosis,Patient ID"),
+    "no extensions": lambda text: text.replace(".png", ""),
+    "bare names": lambda text: text.replace("benign/", "").replace("malignant/", ""),
+    "another machine's folders": lambda text: text.replace("\nbenign/", "\nC:\\Data\\benign\\"),
+}
+
+
+@pytest.mark.parametrize("variant", TABLE_VARIANTS)
+def test_messy_tables_read_as_clean_ones(scans, variant):
+    clean = read(scans)
+    (scans / "labels.csv").write_text(TABLE_VARIANTS[variant]((scans / "labels.csv").read_text()), newline="")
+    messy = read(scans)
+    assert essence(messy) == essence(clean) and list(messy.names) == list(clean.names)
+    assert messy.patients[14] == "007" and messy.patients_known
+
+
+def test_excel_and_named_columns(scans):
+    clean, book = read(scans), openpyxl.Workbook()
+    book.active.append(["Notes only"])
+    sheet = book.create_sheet()
+    for row in [["My study"], [], ["Bild", "Befund", "Nummer"]]:
+        sheet.append(row)
+    for row in zip(clean.names.tolist(), clean.labels.tolist(), clean.units.tolist(), strict=True):
+        sheet.append(row)
+    book.save(scans / "study.xlsx")
+    data = read(scans / "study.xlsx", ReadOptions(path_column="bild", label_column="Befund", patient_column="Nummer"))
+    assert essence(data) == (*essence(clean)[:3], ["0", "1"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text.replace("label", "class").replace("patient", "diagnosis"), "label could be any of"),
+        (lambda text: text.replace("label", "colour"), "no label column"),
+        (lambda text: text.replace(",benign,000", ",,000", 1), "1 images have no label: benign/img0.png"),
+        (lambda text: text.replace(",003", ","), "2 images have no patient"),
+        (lambda text: text.replace(",benign,", ",benign, mostly,", 1), "rows 2 have more cells"),
+        (lambda text: text.splitlines()[0], "no rows"),
+        (lambda text: "", "empty"),
+    ],
+)
+def test_ambiguous_tables_name_the_cause(scans, change, message):
+    (scans / "labels.csv").write_text(change((scans / "labels.csv").read_text()))
+    with pytest.raises(InputError, match=message):
+        read(scans)
+
+
+def test_all_bad_files_are_named_at_once(scans):
+    (scans / "benign/img1.png").unlink()
+    (scans / "benign/img2.png").write_text("not a picture")
+    (scans / "benign/img3.png").write_bytes((scans / "benign/img3.png").read_bytes()[:80])
+    shutil.copy(scans / "benign/img0.png", scans / "malignant/img1.png")  # No stand-in for the missing one.
+    with pytest.raises(InputError, match=r"(?s)3 of 24.*img1.png: missing.*img2.png.*img3.png"):
+        read(scans)
+
+
+@pytest.mark.parametrize(
+    "layout", ["{label}/{patient}/{n}.png", "{patient}/{label}/{n}.png", "all/train/{label}/{patient}/study/{n}.png"]
+)
+def test_patients_come_from_folders(scans, tmp_path, layout):
+    clean, root = read(scans), tmp_path / "nested"
+    for n, (image, label, patient) in enumerate(zip(clean.images, clean.labels, clean.patients, strict=True)):
+        write_image(root / layout.format(label=clean.classes[label], patient=patient, n=n), image[..., 0])
+    for litter in (".DS_Store", "__MACOSX/benign/._0.png", ".ipynb_checkpoints/0.png", "Thumbs.db", "notes.txt"):
+        (root / litter).parent.mkdir(parents=True, exist_ok=True)
+        (root / litter).write_text("litter")
+    assert essence(read(root)) == essence(clean)
+
+
+def test_unknown_and_anonymised_patients_are_reported(scans):
+    lines = (scans / "labels.csv").read_text().splitlines()
+    (scans / "labels.csv").write_text("\n".join([lines[0], *(line[:-3] + "anon" for line in lines[1:])]))
+    assert "same patient id" in read(scans).notes[0] and len(set(read(scans).units)) == 24
+    (scans / "labels.csv").unlink()
+    assert "patient column" in read(scans).notes[0] and not read(scans).patients_known
+
+
+def test_identical_images_share_a_unit_and_conflicts_are_named(scans, caplog):
+    Image.open(scans / "benign/img0.png").convert("RGBA").save(scans / "malignant/img20.png", "TIFF")
+    data = read(scans)
+    assert data.units[0] == data.units[20] == data.units[21] != data.units[2]
+    assert "benign/img0.png = malignant/img20.png" in caplog.text and "img0" not in "".join(data.notes)
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"), [("L", "BMP"), ("RGB", "PNG"), ("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("CMYK", "TIFF")]
+)
+def test_every_8_bit_mode_gives_the_same_pixels(tmp_path, mode, kind):
+    Image.fromarray(GREY).convert(mode).save(tmp_path / "image.jpg", kind)
+    np.testing.assert_array_equal(only_image(tmp_path / "image.jpg")[..., 0], GREY)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_deep_images_keep_their_depth(tmp_path, name, channels):
+    deep = (3000 + RNG.integers(0, 200, (20, 20, channels))).astype(np.uint16)  # All but equal in the high byte.
+    (imagecodecs if name == "a.png" else tifffile).imwrite(tmp_path / name, deep.squeeze())
+    low, high = np.percentile(deep, [0.5, 99.5])
+    assert_close(only_image(tmp_path / name), ((deep - low) / (high - low)).clip(0, 1))
+
+
+def test_ct_gets_one_window_in_hounsfield_units(tmp_path):
+    units = np.array([[-1024, -300], [50, 900]])
+    tags = {"Modality": "CT", "RescaleSlope": 2, "RescaleIntercept": -1024}
+    path = write_dicom(tmp_path / "IM0001", ((units + 1024) // 2).astype(np.uint16), **tags)
+    assert_close(only_image(path)[..., 0], [[0, 0.5], [0.75, 1]])
+    assert_close(only_image(path, window=(0, 100))[..., 0], [[0, 0], [0.5, 1]])
+    inverted = write_dicom(tmp_path / "x.dcm", GREY, "MONOCHROME1")
+    np.testing.assert_array_equal(only_image(inverted)[..., 0], 255 - GREY)
+
+
+@pytest.mark.parametrize("name", ["ct", "mr", "rt_dose", "palette_color", "rgb_color", "ybr_color", "jpeg2k"])
+def test_pydicoms_examples(name):
+    path = pydicom.examples.get_path(name)
+    data, header = read(path, labelled=False), pydicom.dcmread(path)
+    assert data.images[0].shape[:2] == (header.Rows, header.Columns) and data.images[0].std() > 0.01
+    assert any("one slice" in note for note in data.notes) == (header.get("NumberOfFrames", 1) > 1)
+
+
+def test_lossless_jpeg_dicom():
+    folder = Path(pydicom.__file__).parent / "data" / "test_files"
+    assert_identical(only_image(folder / "MR_small_jpeg_ls_lossless.dcm"), only_image(folder / "MR_small.dcm"))
+
+
+def test_patients_come_from_dicom_headers(tmp_path):
+    for index in range(6):
+        write_dicom(tmp_path / "ab"[index % 2] / f"{index}.dcm", GREY + index, PatientID=f"P{index // 2}")
+    data = read(tmp_path)
+    assert list(data.patients) == ["P0", "P1", "P2"] * 2 and len(set(data.units)) == 3
+
+
+def test_nifti_slices_masks_and_orientation(tmp_path):
+    volume, mask = RNG.uniform(-1000, 400, (8, 6, 5)).astype(np.float32), np.zeros((8, 6, 5), np.uint8)
+    mask[1:4, 2:4, 3] = mask[0, 0, 1] = 1
+    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), tmp_path / "ras.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(volume[::-1], np.diag([-1, 1, 1, 1])), tmp_path / "las.nii")
+    nibabel.save(nibabel.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
+    (tmp_path / "t.csv").write_text("image,mask,slice\nras.nii.gz,,\nlas.nii,,\nlas.nii,mask.nii,\nras.nii.gz,,0\n")
+    data, windowed = read(tmp_path / "t.csv", labelled=False), (volume + 1000) / 1400
+    for image, expected in zip(
+        data.images, [windowed[..., 2]] * 2 + [windowed[1:4, 2:4, 3], windowed[..., 0]], strict=True
+    ):
+        assert_close(image[..., 0], expected.T[::-1, ::-1])
+    assert data.options.modality == "ct" and sum("one slice" in note for note in data.notes) == 2
+    nibabel.save(nibabel.Nifti1Image(volume + 2000, np.eye(4)), tmp_path / "las.nii")
+    with pytest.raises(InputError, match="Some images look like CT"):
+        read(tmp_path / "t.csv", labelled=False)
+
+
+@pytest.mark.parametrize("columns", ["xmin,ymin,xmax,ymax\na.png,2,1,7,5", "x,y,width,height\na.png,2,1,5,4"])
+def test_boxes_are_cut_out(tmp_path, columns):
+    write_image(tmp_path / "a.png", GREY)
+    (tmp_path / "t.csv").write_text(f"file,{columns}")
+    np.testing.assert_array_equal(only_image(tmp_path / "t.csv")[..., 0], GREY[1:5, 2:7])
+
+
+def test_breakhis(tmp_path):
+    slides = ["B_A-14-22549AB-40-001", "B_A-14-22549CD-40-001", "M_DC-14-2523-40-010", "M_DC-14-2523-100-010"]
+    for index, slide in enumerate(slides):
+        pixels = np.add.outer(np.arange(460), np.arange(700) * (index + 2)).astype(np.uint8)
+        write_image(tmp_path / "histology_slides" / "breast" / slide[:4] / "40X" / f"SOB_{slide}.png", pixels)
+    data = read(tmp_path)
+    assert data.images.shape[:3] == (18, 228, 228) and data.classes == ("benign", "malignant")
+    assert list(data.patients[::6]) == ["14-22549AB", "14-22549CD", "14-2523"] and list(data.units[::6]) == [0, 0, 1]
+    assert len(read(tmp_path, ReadOptions(magnification=100))) == 6
+
+
+def test_archives(tmp_path):
+    images, labels = RNG.integers(0, 256, (6, 7, 7, 3), dtype=np.uint8), np.array([10, 2, 10, 2, 10, 2])
+    np.savez(
+        tmp_path / "med.npz",
+        train_images=images[:4],
+        train_labels=labels[:4, None],
+        test_images=images[4:],
+        test_labels=labels[4:, None],
+    )
+    med = read(tmp_path / "med.npz")
+    assert med.classes == ("2", "10") and list(med.splits) == ["train"] * 4 + ["test"] * 2
+    np.savez(
+        tmp_path / "own.npz",
+        images=images.transpose(0, 3, 1, 2).astype(float),
+        labels=labels,
+        groups=[1, 1, 2, 2, 3, 3],
+    )
+    own = read(tmp_path / "own.npz")
+    assert (
+        list(own.digests) == list(med.digests) == list(read_images(list(images)).digests) and len(set(own.units)) == 3
+    )
+    np.savez(tmp_path / "pickle.npz", images=images, labels=np.array([{}] * 6))
+    with pytest.raises(InputError, match="pickle"):
+        read(tmp_path / "pickle.npz")
+
+
+def test_feature_tables_leave_out_row_numbers(tmp_path):
+    (tmp_path / "f.csv").write_text(";index;area;ratio;site;label;patient\n0;1;1,5;2;x;a;1\n1;2;3;-4e2;y;b;2\n")
+    data = read(tmp_path / "f.csv")
+    assert data.feature_names == ("area", "ratio") and data.images.tolist() == [[1.5, 2], [3, -400]]
+
+
+def test_limits_are_checked_before_decoding(scans, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="more than 5 images"):
+        read(scans, limit=5)
+    monkeypatch.setattr("ortho_jax.data.arrays.MAX_ARCHIVE_BYTES", 10)
+    with zipfile.ZipFile(tmp_path / "big.npz", "w") as archive:
+        archive.writestr("images.npy", "x" * 11)
+    with pytest.raises(InputError, match="the limit"):
+        read(tmp_path / "big.npz")
+    monkeypatch.setattr("ortho_jax.data.decoding.MAX_PIXELS", 100)
+    with pytest.raises(InputError, match="past the limit"):
+        read(scans)
+
+
+def test_large_sets_are_not_held(scans, monkeypatch):
+    held = read(scans)
+    monkeypatch.setattr(entries, "_HELD_BYTES", 1000)
+    lazy = read(scans).take(np.array([5]))
+    assert isinstance(lazy.images, LazyImages)
+    assert_identical(lazy.images[0], held.images[5])
+
+
+@pytest.mark.parametrize("side", [8, None])
+def test_tfds(tmp_path, monkeypatch, side):
+    import tensorflow_datasets as tfds
+    from etils import epath
+
+    from ortho_jax.training import train
+
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    images = RNG.integers(0, 256, (40, 8, 8, 3), dtype=np.uint8)
+
+    class Swatches(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        name = f"swatches{side or ''}"  # TFDS remembers where it found a name.
+        VERSION, pkg_dir_path = tfds.core.Version("1.0.0"), epath.Path(tmp_path)
+
+        def _info(self):
+            features = {
+                "image": tfds.features.Image(shape=(side, side, 3)),
+                "label": tfds.features.ClassLabel(names=["odd", "even"]),
+            }
+            return self.dataset_info_from_configs(features=tfds.features.FeaturesDict(features), disable_shuffling=True)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples(range(30)), "test": self._generate_examples(range(30, 40))}
+
+        def _generate_examples(self, indices):
+            for index in indices:
+                yield index, {"image": io.BytesIO(imagecodecs.png_encode(images[index])), "label": 1 - index % 2}
+
+    Swatches(file_format="array_record").download_and_prepare()
+    for data in (read(f"tfds:{Swatches.name}") for _ in range(2)):  # The second comes from the cache.
+        assert_identical(data.images, images)
+        assert [data.classes[label] for label in data.labels[:2]] == ["even", "odd"]
+    if side:
+        train(tiny_config(data__source="tfds:swatches8", num_epochs=1), tmp_path / "run")
+        assert storage.read_json(tmp_path / "run/results.json")["num_examples"] == {
+            "train": 27,
+            "validation": 3,
+            "test": 10,
+        }
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r'pip install ".\[tfds\]"'):
+        read("tfds:cifar10")
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(1, 6)), min_size=10, max_size=40),
+    st.integers(2, 10),
+    st.integers(0, 9),
+)
+def test_folds_keep_patients_whole_and_spread_each_class(patients, num_folds, seed):
+    classes, sizes = np.array(patients).T
+    labels, units = np.repeat(classes, sizes), np.repeat(np.arange(len(sizes)), sizes)
+    folds = splits.assign_folds(labels, units, num_folds, seed)
+    assert set(folds) == set(range(num_folds)) and len(set(zip(units, folds, strict=True))) == len(sizes)
+    for label in set(classes):
+        counts = np.bincount(folds[labels == label], minlength=num_folds)
+        assert np.ptp(counts) <= sizes.max() and np.count_nonzero(counts) == min(num_folds, np.sum(classes == label))
