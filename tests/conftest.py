@@ -43,3 +43,17 @@ def scans(tmp_path):
         lines.append(f"{label}/img{index}.png,{label},{index // 2:03d}")
     (root / "labels.csv").write_text("\n".join(lines) + "\n")
     return root
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """Two small networks with random weights."""
+    from ortho_jax import models
+    from ortho_jax.training import save_backbone
+
+    options, paths = {"num_classes": 2, "width": 0.25}, []
+    for seed in range(2):
+        variables = models.create("resnet20", **options).init(jax.random.key(seed), np.zeros((1, 8, 8, 3), np.float32))
+        paths.append(tmp_path_factory.mktemp("secret site") / f"net{seed}.safetensors")
+        save_backbone(models.Backbone("resnet20", options, variables, models.Preprocessing(12)), paths[-1])
+    return paths

@@ -4,29 +4,18 @@ import csv
 import json
 import shutil
 
-import jax
 import numpy as np
 import pytest
 from support import TINY_FIELDS, write_image
 
-from ortho_jax import models, storage
+from ortho_jax import storage
 from ortho_jax.cli import main
 from ortho_jax.reports.study import verdict
 from ortho_jax.studies import Arm, Claim, jobs, run_study, study_config
 from ortho_jax.studies.runner import _check
-from ortho_jax.training import load_config, save_backbone
+from ortho_jax.training import load_config
 from ortho_jax.training.config import override
 from ortho_jax.transfer import features, load_classifier
-
-
-@pytest.fixture(scope="module")
-def backbones(tmp_path_factory):
-    options, paths = {"num_classes": 2, "width": 0.25}, []
-    for seed in range(2):
-        variables = models.create("resnet20", **options).init(jax.random.key(seed), np.zeros((1, 8, 8, 3), np.float32))
-        paths.append(tmp_path_factory.mktemp("secret site") / f"net{seed}.safetensors")
-        save_backbone(models.Backbone("resnet20", options, variables, models.Preprocessing(12)), paths[-1])
-    return paths
 
 
 @pytest.fixture

@@ -186,7 +186,7 @@ def test_devices_share_the_penalty_out(zoo):
     whole = jax.jit(jax.value_and_grad(orthogonal_penalty))(params, layers)
     share = jax.value_and_grad(lambda params, _: ortho_jax.penalty_share(params, layers, "i"))
     parts = jax.pmap(share, "i", in_axes=(None, 0))(params, np.arange(4))
-    assert 0 < parts[0].min() and parts[0].max() < whole[0]
+    assert parts[0].min() > 0 and parts[0].max() < whole[0]
     jax.tree.map(lambda part, total: assert_close(np.sum(part, 0), total), parts, whole)
 
 

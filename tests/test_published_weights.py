@@ -1,6 +1,6 @@
-import keras
 import huggingface_hub
 import jax
+import keras
 import numpy as np
 import pytest
 import safetensors.numpy

@@ -4,6 +4,7 @@ python launch/study.py --config=configs/studies/finetune.py[:small] --config.dat
 """
 
 from ortho_jax.configs import finetune_resnet18
+
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
 

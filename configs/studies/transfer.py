@@ -4,6 +4,7 @@ python launch/study.py --config=configs/studies/transfer.py[:small] --config.dat
 """
 
 from ortho_jax.configs import ocnn_resnet
+
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
 

@@ -4,6 +4,7 @@ python launch/study.py --config=configs/studies/transition.py[:small] --config.d
 """
 
 from ortho_jax.configs import transition_alexnet
+
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
 

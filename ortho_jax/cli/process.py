@@ -1,11 +1,8 @@
 """Process-wide settings, which a command may choose but a library must not."""
 
-import logging
 import os
 import platform
 import sys
-
-from ortho_jax import storage
 
 _HUGE_PAGES = "glibc.malloc.hugetlb"
 
@@ -25,10 +22,11 @@ def configure() -> None:
     """Shows our own messages, hides our libraries' chatter, and keeps compiled programs."""
     from absl import logging as absl_logging
 
+    from ortho_jax import storage
+    from ortho_jax.progress import show_progress
+
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
-    ours = logging.getLogger("ortho_jax")
-    ours.setLevel(logging.INFO)
-    ours.handlers, ours.propagate = [logging.StreamHandler()], False
+    show_progress()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

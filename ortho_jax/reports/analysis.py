@@ -26,7 +26,7 @@ def density_figure(densities: Mapping[str, Mapping[str, Curve]], layers: Sequenc
     return figures.line_panels(panels, styles, "absolute correlation", "density")
 
 
-def over_depth(title: str, values: Mapping[str, Sequence[float | None]]) -> Panel:
+def numbered_panel(title: str, values: Mapping[str, Sequence[float | None]]) -> Panel:
     return Panel(title, {name: (np.arange(1, len(own) + 1), np.array(own, float)) for name, own in values.items()})
 
 
@@ -50,7 +50,7 @@ def write_report(analyses: Mapping[str, Analysis], workdir: Path) -> None:
 
     def depth_figure(titles: Mapping[str, str], log: bool) -> Figure:
         panels = [
-            over_depth(title, {label: [row[key] for row in layers.values()] for label, layers in numbers.items()})
+            numbered_panel(title, {label: [row[key] for row in layers.values()] for label, layers in numbers.items()})
             for key, title in titles.items()
         ]
         return figures.line_panels(panels, styles, "convolution, by depth", "", columns=2, log=log)

@@ -105,12 +105,12 @@ def _figures(measurements: Sequence[Measurement], layers: Sequence[str], folder:
     styles = figures.styles_for(m.arm for m in measurements)
     drawn = {}
     if learning := _curves(measurements, "validation_accuracy"):
-        panels = [analysis.over_depth(data, curves) for data, curves in learning.items()]
+        panels = [analysis.numbered_panel(data, curves) for data, curves in learning.items()]
         drawn["learning"] = figures.line_panels(panels, styles, "epoch", "validation accuracy")
     if rocs := _curves(measurements, "roc"):
         drawn["roc"] = figures.roc_panels([Panel(data, curves) for data, curves in rocs.items()], styles)
     if depths := _curves(measurements, "over_depth"):
-        panels = [analysis.over_depth(data, curves) for data, curves in depths.items()]
+        panels = [analysis.numbered_panel(data, curves) for data, curves in depths.items()]
         drawn["similarity_over_depth"] = figures.line_panels(
             panels, styles, "convolution, by depth", "mean absolute correlation"
         )

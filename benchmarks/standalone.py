@@ -1,0 +1,165 @@
+"""The rows of speed.py that time whole processes or weigh their memory."""
+
+import dataclasses
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import alternate, duration
+from PIL import Image
+
+
+def verdict(target, met):
+    return target + ("" if met else ", missed")
+
+
+def python(program, **environment):
+    options = {"cwd": Path(__file__).parent, "env": os.environ | environment, "stdout": subprocess.PIPE}
+    return json.loads(subprocess.run([sys.executable, "-c", program], check=True, **options).stdout.splitlines()[-1])
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def import_time(flags):
+    program = "import jax, flax.linen, time; t = time.perf_counter(); import ortho_jax as o; o.orthogonal_penalty, o.find_layers"
+    seconds = statistics.median(python(f"{program}; print(time.perf_counter() - t)") for _ in range(3))
+    return [duration(seconds), "", "", "", verdict("0.3 s", seconds < 0.3)]
+
+
+def penalty_overhead(flags):
+    import jax
+    import optax
+    from workloads import network, our_step
+
+    steps = {w: our_step(*network("resnet50v2", dtype=flags.dtype), optax.adam(1e-3), w) for w in (0, 0.01)}
+    jax.block_until_ready([step() for step in steps.values()])
+    times = alternate({weight: lambda step=step: jax.block_until_ready(step()) for weight, step in steps.items()}, 5)
+    return [
+        f"{duration(times[0.01])} against {duration(times[0])}",
+        "",
+        "",
+        f"+{times[0.01] / times[0] - 1:.0%}",
+        "+15% on a GPU",
+    ]
+
+
+def weigh_steps(side, name):
+    """Peak memory of three steps. The peer is not charged for JAX, which builds its weights."""
+    import argparse
+
+    import jax
+    import optax
+    from workloads import network, our_step
+
+    model, variables, images, labels = network(name)
+    if side == "ours":
+        before, step = 0, our_step(model, variables, images, labels, optax.adam(1e-3))
+    else:
+        jax.block_until_ready(variables)
+        before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+        import against_torch
+
+        module = against_torch.torch_twin.twin(model, variables, images.shape[1])
+        step = against_torch.torch_step(module, images, labels, argparse.Namespace(dtype="float32"), compiled=False)
+    for _ in range(3):
+        float(step()[0])
+    print(peak_megabytes() - before)
+
+
+def memory(name, flags):
+    ours, theirs = (
+        python(f"import standalone; standalone.weigh_steps({side!r}, {name!r})") for side in ("ours", "torch")
+    )
+    return [f"{ours:.0f} MB", f"{theirs:.0f} MB", "not run", f"{theirs / ours:.2f}x", verdict("1x", ours <= theirs)]
+
+
+def watch_training(arguments, epochs):
+    """Runs the train command in this process. Prints the time of its first step or, given `epochs`,
+    the seconds that the last whole epoch took and those that it spent on steps."""
+    from ortho_jax.cli import main, process
+
+    process.configure()
+    import jax
+
+    from ortho_jax.training import loop
+
+    train_epoch, starts, in_steps = loop._train_epoch, [], []
+
+    def leave(result):
+        print(json.dumps(result), flush=True)
+        os._exit(0)
+
+    def watched(trainer, state, batches, bar):
+        def timed_step(state, batch):
+            jax.block_until_ready(batch)
+            start = time.time()
+            state = jax.block_until_ready(trainer.train_step(state, batch))
+            in_steps[-1].append(time.time() - start)
+            return state if epochs else leave(time.time())
+
+        starts.append(time.time())
+        if len(starts) > epochs > 0:
+            # The median leaves out what the checkpoint, saved meanwhile, takes from the first steps.
+            leave([starts[-1] - starts[-2], min(statistics.median(in_steps[-1]) * len(batches), sum(in_steps[-1]))])
+        in_steps.append([])
+        return train_epoch(dataclasses.replace(trainer, train_step=timed_step), state, batches, bar)
+
+    loop._train_epoch = watched
+    sys.exit(main(["train", *arguments]))
+
+
+def run_training(flags, epochs, cache):
+    with tempfile.TemporaryDirectory() as workdir:
+        arguments = ["--config=ocnn_resnet", f"--config.data.source={flags.data}", f"--workdir={workdir}"]
+        program = f"import standalone; standalone.watch_training({arguments!r}, {epochs})"
+        return python(program, JAX_COMPILATION_CACHE_DIR=cache, GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
+
+
+def first_step(flags):
+    seconds = []
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(2):
+            start = time.time()
+            seconds.append(run_training(flags, 0, cache) - start)
+    cold, warm = seconds
+    targets = f"{verdict('30 s cold', cold < 30)}; {verdict('10 s warm', warm < 10)}"
+    return [f"{duration(cold)} cold, {duration(warm)} warm", "", "", "", targets]
+
+
+def epoch(flags):
+    with tempfile.TemporaryDirectory() as cache:
+        whole, steps = run_training(flags, 2, cache)
+    return [
+        f"{duration(whole)} against {duration(steps)}",
+        "",
+        "",
+        f"+{whole / steps - 1:.1%}",
+        verdict("+5%", whole < 1.05 * steps),
+    ]
+
+
+def streaming_memory(flags):
+    """Trains on image files: a set just past what is held in memory, and ten times as many."""
+    peaks, rng = [], np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (500, 5000):
+            for index in range(count):
+                path = Path(folder, str(count), "ab"[index % 2], f"{index}.jpg")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(rng.integers(0, 256, (4, 4, 3), np.uint8)).resize((448, 448)).save(path)
+            fields = {"data.source": f"{folder}/{count}", "data.image_size": 224, "model.name": "alexnet"}
+            fields |= {"model.width": 0.05, "num_epochs": 1, "batch_size": 32}
+            call = f"t.train(t.load_config('ocnn_resnet20', {fields!r}), {f'{folder}/run{count}'!r})"
+            peaks.append(
+                python(f"import ortho_jax.training as t, standalone; {call}; print(standalone.peak_megabytes())")
+            )
+    return [f"{peaks[0]:.0f} MB, then {peaks[1]:.0f} MB", "", "", "", verdict("flat", peaks[1] < 1.15 * peaks[0])]

@@ -1,0 +1,79 @@
+"""Prints the figures of docs/transfer.md: the recipes' scores, and the two-SVM search beside GridSearchCV."""
+
+import functools
+import time
+import warnings
+from pathlib import Path
+
+import harness
+import numpy as np
+from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
+
+from ortho_jax import data
+from ortho_jax.data.splits import assign_folds
+from ortho_jax.transfer import FeatureExtractor, evaluate, svm
+
+SAMPLES = ["brain_mri", "lung_ct", "breast_idc", "breastmnist"]
+
+
+def sample(name, flags):
+    if name == "breastmnist":
+        return data.read(flags.data_dir / "breastmnist.npz").take(np.arange(200))
+    return data.read(flags.data_dir / name / "labels_200.csv")
+
+
+def accuracy(recipe, pooling, splits, flags):
+    """Balanced accuracy on each sample, averaged over splits."""
+    means = []
+    for name in SAMPLES:
+        images = sample(name, flags)
+        features = FeatureExtractor(pooling=pooling, cache=True).transform(images)
+        results = [evaluate(features, images.labels, images.patients, recipe, seed=seed) for seed in range(splits)]
+        means.append(np.mean([result.metrics["balanced_accuracy"] for result in results]))
+    return [
+        ", ".join(f"{name} {mean:.3f}" for name, mean in zip(SAMPLES, means, strict=True))
+        + f"; mean {np.mean(means):.3f}"
+    ]
+
+
+def search(flags):
+    """Both run the same nested search on the same folds and cores."""
+    images = sample("lung_ct", flags)
+    features, labels = FeatureExtractor(cache=True).transform(images).astype(np.float64), images.labels
+    start = time.perf_counter()
+    ours = evaluate(features, labels, images.patients, "two_svm")
+    our_seconds = time.perf_counter() - start
+    selector = SelectFromModel(LinearSVC(penalty="l1", dual=False, random_state=0), threshold=1e-12)
+    pipeline = make_pipeline(StandardScaler(with_mean=False), selector, LinearSVC(loss="hinge", random_state=0))
+    grid = [{"selectfrommodel__estimator__C": [c], "linearsvc__C": svm.C_GRID} for c in svm.C_GRID]
+    predictions, same_choices, start = np.empty_like(labels), 0, time.perf_counter()
+    for fold, choice in enumerate(ours.choices):
+        train = ours.folds != fold
+        inner = PredefinedSplit(assign_folds(labels[train], ours.targets.units[train], 5, 0))
+        with warnings.catch_warnings(action="ignore"):
+            peer = GridSearchCV(pipeline, grid, cv=inner, n_jobs=-1).fit(features[train], labels[train])
+        predictions[~train] = peer.predict(features[~train])
+        same_choices += (
+            choice["c_selection"],
+            choice["c_classifier"],
+        ) == (peer.best_estimator_[1].estimator.C, peer.best_estimator_[2].C)
+    seconds = time.perf_counter() - start
+    return [
+        f"{our_seconds:.1f} s against {seconds:.0f} s, {seconds / our_seconds:.1f}x; the same choices in {same_choices} "
+        f"of 10 folds, and the same prediction for {np.sum(predictions == ours.predicted)} of {len(labels)} images"
+    ]
+
+
+ROWS = {
+    "default, 5 splits": functools.partial(accuracy, "default", "stages", 5),
+    "svm, 1 split": functools.partial(accuracy, "svm", "final", 1),
+    "two_svm, 1 split": functools.partial(accuracy, "two_svm", "final", 1),
+    "search beside GridSearchCV": search,
+}
+
+if __name__ == "__main__":
+    harness.main(ROWS, ["row", "result"], lambda parser: parser.add_argument("--data_dir", type=Path, required=True))

@@ -1,0 +1,52 @@
+"""Runs the code in the docs and the notebooks."""
+
+import re
+
+import nbclient
+import nbformat
+import pytest
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    import jax
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(jax, "devices", lambda first=jax.devices()[:1]: first)  # noqa: B008
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": __name__})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            assert anchor in [
+                h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            ]
+
+
+SMALL_SETTINGS = {
+    "penalty.ipynb": "steps = 5",
+    "pretrain.ipynb": 'workdir = "run"; changes = {"data.source": "digits:", "model.name": "alexnet", "model.width": 0.02, "data.image_size": 63, "num_epochs": 2}',
+    "transfer.ipynb": 'data, backbone, new_images, workdir = {scans!r}, {backbone!r}, {scans!r}, "run"',
+}
+
+
+@pytest.mark.parametrize("name", SMALL_SETTINGS)
+def test_notebooks_run_and_show_a_plot(name, scans, backbones, tmp_path):
+    notebook = nbformat.read(ROOT / "colab" / name, as_version=4)
+    notebook.cells = [cell for cell in notebook.cells if "colab" not in cell.metadata.get("tags", [])]
+    (settings,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
+    settings.source += "\n" + SMALL_SETTINGS[name].replace("{scans!r}", repr(str(scans))).replace(
+        "{backbone!r}", repr(str(backbones[0]))
+    )
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    shown = [str(output.get("data", "")) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/svg+xml" in output for output in shown)
