@@ -30,7 +30,8 @@ def peak_megabytes():
 
 
 def import_time(flags):
-    program = "import jax, flax.linen, time; t = time.perf_counter(); import ortho_jax as o; o.orthogonal_penalty, o.find_layers"
+    program = "import jax, flax.linen, time; t = time.perf_counter()"
+    program += "; from ortho_jax import find_layers, orthogonal_penalty"
     seconds = statistics.median(python(f"{program}; print(time.perf_counter() - t)") for _ in range(3))
     return [duration(seconds), "", "", "", verdict("0.3 s", seconds < 0.3)]
 

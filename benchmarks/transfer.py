@@ -63,8 +63,9 @@ def search(flags):
         ) == (peer.best_estimator_[1].estimator.C, peer.best_estimator_[2].C)
     seconds = time.perf_counter() - start
     return [
-        f"{our_seconds:.1f} s against {seconds:.0f} s, {seconds / our_seconds:.1f}x; the same choices in {same_choices} "
-        f"of 10 folds, and the same prediction for {np.sum(predictions == ours.predicted)} of {len(labels)} images"
+        f"{our_seconds:.1f} s against {seconds:.0f} s, {seconds / our_seconds:.1f}x; "
+        f"the same choices in {same_choices} of 10 folds, "
+        f"and the same prediction for {np.sum(predictions == ours.predicted)} of {len(labels)} images"
     ]
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import jax
 import nbclient
 import nbformat
 import pytest
@@ -14,10 +15,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
 def test_code_blocks_run(page, tmp_path, monkeypatch):
-    import jax
-
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(jax, "devices", lambda first=jax.devices()[:1]: first)  # noqa: B008
+    devices = jax.devices()
+    monkeypatch.setattr(jax, "devices", lambda: devices[:1])  # Small batches train faster on one.
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": __name__})
 
 
@@ -34,7 +34,8 @@ def test_links_lead_somewhere(page):
 
 SMALL_SETTINGS = {
     "penalty.ipynb": "steps = 5",
-    "pretrain.ipynb": 'workdir = "run"; changes = {"data.source": "digits:", "model.name": "alexnet", "model.width": 0.02, "data.image_size": 63, "num_epochs": 2}',
+    "pretrain.ipynb": 'workdir = "run"; changes = {"data.source": "digits:", "model.name": "alexnet", '
+    '"model.width": 0.02, "data.image_size": 63, "num_epochs": 2}',
     "transfer.ipynb": 'data, backbone, new_images, workdir = {scans!r}, {backbone!r}, {scans!r}, "run"',
 }
 

@@ -26,7 +26,8 @@ def random_application(name, monkeypatch):
     rng = np.random.default_rng(0)
 
     def draw(self, shape, dtype=None):
-        return (rng.standard_normal(shape, np.float32) / np.sqrt(np.prod(shape[:-1]))).astype(np.float32)
+        gain = 2 if name == "inception_v3" else 1  # Without shortcuts, a smaller signal dies with depth.
+        return (rng.standard_normal(shape, np.float32) * np.sqrt(gain / np.prod(shape[:-1]))).astype(np.float32)
 
     monkeypatch.setattr(keras.initializers.GlorotUniform, "__call__", draw)
     model = getattr(keras.applications, APPLICATIONS[name][0])(include_top=False, weights=None, pooling="avg")

@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 from ortho_jax.data.options import MAX_PIXELS
 from ortho_jax.errors import InputError
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
-SUFFIXES += (".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
+_PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+SUFFIXES = (*_PICTURES, ".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
 
 
 @dataclasses.dataclass(frozen=True)

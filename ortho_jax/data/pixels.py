@@ -100,6 +100,6 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     """A `(size, size, 3)` float32 image in [0, 1], by antialiased bicubic resampling."""
     image = as_unit_float(image)
     if image.shape[:2] != (size, size):
-        planes = [Image.fromarray(plane) for plane in np.moveaxis(image, -1, 0)]
-        image = np.stack([plane.resize((size, size), Image.Resampling.BICUBIC) for plane in planes], -1).clip(0, 1)
+        planes = [Image.fromarray(p).resize((size, size), Image.Resampling.BICUBIC) for p in np.moveaxis(image, -1, 0)]
+        image = np.stack([np.asarray(plane) for plane in planes], -1).clip(0, 1)
     return np.broadcast_to(image, (size, size, 3))

@@ -99,7 +99,7 @@ def avg_pool(x: Array, size: int, stride: int, padding: int) -> Array:
         return nn.avg_pool(x, *geometry, count_include_pad=False).astype(x.dtype)
     with jax.ensure_compile_time_eval():
         counts = sum(_shifts(jnp.ones((1, *x.shape[1:3], 1), x.dtype), *geometry))
-    return materialize(sum(_shifts(x, *geometry)) / counts)
+    return materialize(functools.reduce(jnp.add, _shifts(x, *geometry)) / counts)
 
 
 def max_pool(x: Array, padding: int) -> Array:

@@ -49,7 +49,8 @@ class Network(nn.Module):
         key = rngs["params"] if isinstance(rngs, Mapping) else rngs
         shapes = jax.eval_shape(lambda key: nn.Module.init(self, key, *args, **kwargs), key)
         leaves, structure = jax.tree.flatten_with_path(shapes)
-        return structure.unflatten(_starting_values(key, tuple((path[-1].key, leaf.shape) for path, leaf in leaves)))
+        variables = tuple((path[-1].key, leaf.shape) for path, leaf in leaves)
+        return jax.tree.unflatten(structure, _starting_values(key, variables))
 
     def __call__(self, images: Array, train: bool = False) -> Array:
         """Logits for images of shape `(batch, height, width, channels)`."""

@@ -45,11 +45,11 @@ def self_convolution(
 
 def widen(kernel: ArrayLike) -> jax.Array:
     """The whole kernel, in float32 unless it is float64: sums of squares need more bits than bfloat16."""
-    kernel = jnp.asarray(kernel)
-    sharding = jax.typeof(kernel).sharding
+    array = jnp.asarray(kernel)
+    sharding = jax.typeof(array).sharding
     if any(sharding.spec):  # On an explicit mesh, JAX will not gather the channels unless told to.
-        kernel = jax.sharding.reshard(kernel, sharding.update(spec=jax.P()))
-    return kernel if kernel.dtype == jnp.float64 else kernel.astype(jnp.float32)
+        array = jax.sharding.reshard(array, sharding.update(spec=jax.P()))
+    return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
 def value_and_gradient(

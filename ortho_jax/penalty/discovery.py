@@ -137,7 +137,7 @@ def _search_linen(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
     abstract = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.ShapeDtypeStruct)}
 
     def initialise(arrays: dict[int, jax.Array]) -> PyTree:
-        args, kwargs = structure.unflatten([arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+        args, kwargs = jax.tree.unflatten(structure, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
         with nn.intercept_methods(record):
             return model.init(kwargs.pop("rngs", jax.random.key(0)), *args, **kwargs).get("params", {})
 

@@ -50,7 +50,7 @@ def toom_cook_scheme(sizes: tuple[int, ...]) -> Scheme:
         exponents = np.arange(degree + 1)
         return points[:, :1] ** exponents * points[:, 1:] ** exponents[::-1]
 
-    one = np.ones((1, 1))
+    one: np.ndarray = np.ones((1, 1))
     at_points = functools.reduce(np.kron, [powers(size - 1, size) for size in sizes], one)
     from_lags = functools.reduce(np.kron, [powers(2 * size - 2, size) for size in sizes], one)
     half = len(from_lags) // 2 + 1

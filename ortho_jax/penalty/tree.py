@@ -84,8 +84,8 @@ def penalty_share(params: PyTree, layers: Layers, axis_name: str, **options: Any
     """
     shares = share_out(layers, lax.axis_size(axis_name))
     branches = [functools.partial(orthogonal_penalty, layers=share, **options) for share in shares]
-    if len(branches) == 1:
-        return branches[0](params)
+    if len(shares) == 1:
+        return orthogonal_penalty(params, layers, **options)
     kernels = dict(zip((layer.path for layer in layers), gather_kernels(params, layers), strict=True))
     return lax.switch(lax.axis_index(axis_name), branches, kernels)
 

@@ -6,6 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -27,7 +28,7 @@ _COLOURS = (
     "#7F7F7F",
     "#6A3D9A",
 )
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # Users' labels may hold "$".
     "font.size": 9,
     "axes.titlesize": 9,
@@ -37,7 +38,7 @@ _STYLE = {
 }
 
 Curve = tuple[np.ndarray, np.ndarray]
-Styles = Mapping[str, Mapping[str, str]]
+Styles = Mapping[str, Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -110,8 +110,8 @@ def methods(outcome: Outcome) -> str:
     grouping = "each patient's images and " * outcome.data.patients_known
     sentences += [
         RECIPES[outcome.settings.recipe].method,
-        f"Performance was estimated by stratified {len(main.choices)}-fold cross-validation (seed {outcome.settings.seed}), "
-        f"with {grouping}identical images kept in one fold.",
+        f"Performance was estimated by stratified {len(main.choices)}-fold cross-validation "
+        f"(seed {outcome.settings.seed}), with {grouping}identical images kept in one fold.",
         f"Scaling, every choice and the calibration of probabilities used only the training folds, with {INNER_FOLDS} "
         "inner folds.",
         f"Metrics were computed on the pooled out-of-fold predictions, with 95% percentile intervals from "

@@ -137,17 +137,17 @@ class _Grid:
             load = functools.partial(self._published, arm.features)
         if origin is None:
             return
-        load = functools.cache(load)
+        loaded: Callable[[], Any] = functools.cache(load)
         trained_on = [config.data[key] for key in arm.train_on]
         # A network that has trained on a target's images cannot be tested on them.
         for key in [key for key in config.targets if config.data[key] not in trained_on]:
             for recipe in arm.recipes or config.recipes:
                 job = functools.partial(jobs.transfer, recipe=recipe, num_folds=config.transfer_folds, seed=seed)
                 inputs = {"origin": origin, "transfer_folds": config.transfer_folds}
-                self._job(arm, seed, key, recipe, folder, inputs, lambda data, job=job: job(load(), data))
+                self._job(arm, seed, key, recipe, folder, inputs, lambda data, job=job: job(loaded(), data))
         for key in config.similarity_on if trained else ():
             self._job(
-                arm, seed, key, SIMILARITY, folder, {"origin": origin}, lambda data: jobs.similarity(load(), data)
+                arm, seed, key, SIMILARITY, folder, {"origin": origin}, lambda data: jobs.similarity(loaded(), data)
             )
 
     def _train(self, arm: Arm, seed: int, key: str, folder: Path) -> Mapping[str, Any] | None:

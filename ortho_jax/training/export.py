@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ortho_jax import models, storage
 from ortho_jax.errors import InputError
@@ -68,7 +69,7 @@ def _read_export(path: Path, module: str) -> Backbone:
         architecture = module
     stored = description["preprocessing"]
     preprocessing = Preprocessing(stored["size"], tuple(stored["mean"]), tuple(stored["std"]))
-    options = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
+    options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
     expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
     variables = fit_strictly(tensors, expected, str(path))
     return Backbone(architecture, options, variables, preprocessing, tuple(description["classes"]))

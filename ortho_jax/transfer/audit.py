@@ -19,7 +19,7 @@ DESCRIPTIONS = {
 def audit(features: np.ndarray, targets: Targets, recipe: Recipe, folds: np.ndarray, seed: int) -> dict[str, float]:
     """The balanced accuracy under each protocol of `DESCRIPTIONS`. None of them is a valid score."""
     (selector,) = svm.candidates(features, targets.labels, [max(svm.C_GRID)], [])
-    kept = selector.weights.any(1) if selector.weights.any() else slice(None)
+    kept = selector.used() if selector.used().any() else slice(None)
     after_selection = recipe if recipe.rich_features else RECIPES["svm"]
     by_image = dataclasses.replace(targets, patients=None, units=np.arange(len(features)))
     predictions = [

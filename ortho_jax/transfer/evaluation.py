@@ -133,7 +133,8 @@ def plan_folds(targets: Targets, num_folds: int, seed: int) -> np.ndarray:
         few = listing(f"{name!r} has {n}" for name, n in zip(targets.classes, counts, strict=True) if n < MIN_PATIENTS)
         kind = "distinct images" if targets.patients is None else "patients"
         raise InputError(
-            f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. Check the patient ids, add data, or merge classes."
+            f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. "
+            "Check the patient ids, add data, or merge classes."
         )
     return splits.assign_folds(targets.labels, targets.units, min(num_folds, counts.min()), seed)
 
@@ -182,10 +183,10 @@ def assess(
         # Pooling a patient's images class by class would hand the classifier their labels.
         pooled = bool((labels[first][owner] == labels).all())
         if pooled:
-            sums = np.zeros((2, len(first), scores.shape[1]))
-            np.add.at(sums, (slice(None), owner), np.stack([scores, probabilities]))
-            means = sums[1] / sizes[:, None]
-            per_patient = metrics.score(labels[first], sums[0].argmax(1), means, targets.units[first], **shared)
+            sums = np.zeros((len(first), 2, scores.shape[1]))
+            np.add.at(sums, owner, np.stack([scores, probabilities], 1))
+            means = sums[:, 1] / sizes[:, None]
+            per_patient = metrics.score(labels[first], sums[:, 0].argmax(1), means, targets.units[first], **shared)
         else:
             per_patient = metrics.score(
                 labels, predicted, probabilities, targets.units, weights=1 / sizes[owner], **shared

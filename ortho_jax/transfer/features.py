@@ -63,7 +63,7 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
         return dataclasses.replace(super().__sklearn_tags__(), requires_fit=False)
 
     def set_params(self, **params: Any) -> "FeatureExtractor":
-        vars(self).pop("backbone_", None)
+        self.__dict__.pop("backbone_", None)
         return super().set_params(**params)
 
     def fit(self, X: Any = None, y: Any = None) -> "FeatureExtractor":

@@ -17,6 +17,10 @@ class Linear:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weights + self.intercept
 
+    def used(self) -> np.ndarray:
+        """Which features have a weight for any class."""
+        return np.count_nonzero(self.weights, axis=1) > 0
+
 
 @dataclasses.dataclass(frozen=True)
 class Fit:

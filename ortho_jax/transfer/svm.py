@@ -6,7 +6,7 @@ and an L2-penalised hinge SVM classifies. Both are scikit-learn's `LinearSVC`.
 
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import sklearn
@@ -46,7 +46,7 @@ def sparse_path(features: np.ndarray, labels: np.ndarray, grid: Sequence[float])
 
     pulls = pull(model)
     for c in grid:
-        candidates = model.weights.any(1)
+        candidates = model.used()
         while True:
             outside = np.flatnonzero(~candidates)
             extra = max(_FIRST_CANDIDATES, int(candidates.sum()) // 2)
@@ -86,13 +86,13 @@ def candidates(
     scaled = features / deviations
     models: Iterator[Linear] = sparse_path(scaled, labels, selection_grid)
     if classifier_grid:
-        supports = (model.weights.any(1) for model in models) if selection_grid else [np.ones(len(deviations), bool)]
+        supports = map(Linear.used, models) if selection_grid else [np.ones(len(deviations), bool)]
         models = _classifiers(scaled, labels, supports, classifier_grid)
     return (Linear(model.weights / deviations[:, None], model.intercept) for model in models)
 
 
 def _classifiers(
-    features: np.ndarray, labels: np.ndarray, supports: Iterator[np.ndarray] | list[np.ndarray], grid: Sequence[float]
+    features: np.ndarray, labels: np.ndarray, supports: Iterable[np.ndarray], grid: Sequence[float]
 ) -> Iterator[Linear]:
     previous, models = None, []
     for kept in supports:
@@ -134,5 +134,5 @@ def fit_svms(
     names = [name for name, grid in grids.items() if grid]
     chosen = dict(zip(names, list(itertools.product(*(grids[name] for name in names)))[best], strict=True))
     (model,) = candidates(features, labels, *([chosen[name]] if name in chosen else [] for name in grids))
-    retained = model.weights.any(1).sum() if selection_grid else features.shape[1]
+    retained = model.used().sum() if selection_grid else features.shape[1]
     return Fit(model, scores[best], chosen | {"features_retained": int(retained)})
