@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -105,6 +106,8 @@ def launch(command, *flags, env=None, **options):
     """Starts a script in launch/ as a user would."""
     argv = [sys.executable, str(ROOT / "launch" / f"{command}.py"), *map(str, flags)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(argv, env=os.environ | (env or {}), **pipes, **options)
 
 

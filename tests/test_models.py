@@ -1,3 +1,5 @@
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from support import assert_close, random_kernel
 
 from ortho_jax import InputError, find_layers, models, orthogonal_penalty
-from ortho_jax.models import lowering
+from ortho_jax.models import lowering, tiled
 from ortho_jax.models.backbone import flatten, variable_shapes
 from ortho_jax.models.network import Builder
 from ortho_jax.models.normalization import BatchNorm
@@ -87,6 +89,54 @@ def test_cpu_convolutions_equal_lax(size, window, stride, channels):
 
     ours, reference = convolution(lowering.conv_general_dilated), convolution(jax.lax.conv_general_dilated)
     assert_same_with_gradients(ours, reference, normal(2, *size, channels), random_kernel((*window, channels, 4)))
+
+
+@pytest.mark.parametrize(
+    ("window", "padding"), [((3, 3), "SAME"), ((3, 3), "VALID"), ((5, 5), "SAME"), ((1, 7), "SAME"), ((4, 2), "SAME")]
+)
+def test_winograd_equals_lax_in_both_modes(window, padding):
+    x, kernel = normal(6, 13, 10, 16), random_kernel((*window, 16, 4))
+    assert tiled.winograd_tile(len(x), window, (11, 8))
+    ours, reference = (
+        functools.partial(f, padding=padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        for f in (lowering.conv_general_dilated, jax.lax.conv_general_dilated)
+    )
+
+    def with_tangent(function):
+        return lambda *a: jnp.stack(jax.jvp(lambda x, k: function(x, k, (1, 1)), a, (x[::-1], kernel[::-1])))
+
+    assert_same_with_gradients(with_tangent(ours), with_tangent(reference), x, kernel)
+    x[-1] = np.nan  # Padding is gathered from the last image, and must not carry its values.
+    assert np.isfinite(ours(x, kernel, (1, 1))[:-1]).all()
+
+
+def test_models_map_over_examples_and_keep_residual_streams_linear():
+    model = models.create("resnet20", width=0.5)
+    x = normal(3, 16, 16, 3)
+    variables = model.init(KEY, x)
+    whole = jax.jit(model.apply).lower(variables, x).compile()
+    assert_close(jax.jit(jax.vmap(lambda image: model.apply(variables, image[None])[0]))(x), whole(variables, x))
+    assert whole.as_text().count(" maximum(") < 2 * 19  # It has 19 ReLUs.
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto, "shard_map"])
+def test_models_run_on_a_mesh(kind):
+    model, x = models.create("alexnet", width=0.17), normal(8, 67, 67, 3)
+    variables = model.init(KEY, x)
+
+    def gradient(apply, x):
+        if kind == jax.sharding.AxisType.Explicit:  # There, JAX cannot differentiate its own convolution.
+            return jax.jit(apply)(variables, x)
+        return jax.jit(jax.grad(lambda v, x: jnp.square(apply(v, x)).sum()))(variables, x)["params"]["conv2"]["kernel"]
+
+    expected, apply = gradient(model.apply, x), model.apply
+    if kind == "shard_map":
+        kind, apply = (
+            jax.sharding.AxisType.Auto,
+            jax.shard_map(apply, in_specs=(jax.P(), jax.P("b")), out_specs=jax.P("b")),
+        )
+    with jax.set_mesh(jax.make_mesh((2,), ("b",), (kind,))):
+        assert_close(gradient(apply, jax.device_put(x, jax.P("b"))), expected, 1e-4)
 
 
 @pytest.mark.parametrize("size", [(7, 8), (3, 3)])

@@ -1,5 +1,6 @@
 """Process-wide settings, which a command may choose but a library must not."""
 
+import gc
 import os
 import platform
 import sys
@@ -27,6 +28,7 @@ def configure() -> None:
 
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
     show_progress()
+    gc.set_threshold(200_000)  # Importing and tracing make millions of objects that live on.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

@@ -14,12 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from ortho_jax.models import tiled
+from ortho_jax.models.fusion import materialize
+from ortho_jax.models.tiled import Pads, output_size
+
 Array = jax.Array
-Pads = tuple[tuple[int, int], ...]
 
 # Each product adds to the compile time, so a convolution is split into at most this many.
 _MAX_PRODUCTS = 9
-# Thinner inputs, such as RGB, make poor matrix products.
+# Thinner inputs, such as RGB, are slow to gather and gain nothing from Winograd's method.
 _MIN_CHANNELS = 16
 
 
@@ -27,13 +30,9 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def materialize(x: Array) -> Array:
-    """The identity, but computed only once, and so is its cotangent.
-
-    XLA recomputes cheap elementwise chains inside each consumer, which makes a residual stream
-    quadratic in depth. It does not duplicate a division, and the barrier hides that this is by 1.
-    """
-    return x / lax.optimization_barrier(jnp.ones((), x.dtype)) if on_cpu() else x
+def _plain(x: Array) -> bool:
+    """On an explicit mesh, JAX refuses to gather from a sharded batch."""
+    return not on_cpu() or any(jax.typeof(x).sharding.spec)
 
 
 def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any) -> Array:
@@ -41,24 +40,37 @@ def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], paddin
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     pads = tuple((int(before), int(after)) for before, after in padding)
-    if on_cpu():
-        taps = kernel.shape[0] * kernel.shape[1]
-        rows, columns = _output_size(x, kernel.shape, strides, pads)
-        if taps > 1 and rows * columns <= _MAX_PRODUCTS:
-            return _product_per_output(x, kernel, tuple(strides), pads)
-        # XLA's gradient of a strided convolution multiplies mostly by zeros.
-        if taps == 1 or (max(strides) > 1 and taps <= _MAX_PRODUCTS and x.shape[3] >= _MIN_CHANNELS):
-            return _product_per_tap(x, kernel, tuple(strides), pads)
-    return lax.conv_general_dilated(x, kernel, strides, pads, **options)
+    if _plain(x):
+        return lax.conv_general_dilated(x, kernel, strides, pads, **options)
+    window, strides = kernel.shape[:2], tuple(strides)
+    size = output_size(x, window, strides, pads)
+    if window == (1, 1):
+        (pixels,) = _shifts(x, window, strides, pads)
+        return (pixels.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(len(x), *size, kernel.shape[3])
+    if size[0] * size[1] <= _MAX_PRODUCTS:
+        return _product_per_output(x, kernel, strides, pads)
+    if x.shape[3] < _MIN_CHANNELS:
+        return _thin_convolution(x, kernel, strides, pads)
+    tile = tiled.winograd_tile(len(x), window, size)
+    if tile and strides == (1, 1) and x.dtype.itemsize >= 4:
+        return tiled.winograd(x, kernel, tile, pads)
+    return tiled.patch_product(x, kernel, strides, pads)
 
 
-def _output_size(x: Array, window: Sequence[int], strides: Sequence[int], pads: Pads) -> list[int]:
-    return [(x.shape[1 + a] + sum(pads[a]) - window[a]) // strides[a] + 1 for a in (0, 1)]
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _thin_convolution(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads) -> Array:
+    """XLA's own is the fastest forwards, but not with its gradient."""
+    return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+
+@_thin_convolution.defjvp
+def _(strides: tuple[int, ...], pads: Pads, primals: Any, tangents: Any) -> Any:
+    return jax.jvp(functools.partial(tiled.patch_product, strides=strides, pads=pads), primals, tangents)
 
 
 def _shifts(x: Array, window: Sequence[int], strides: Sequence[int], pads: Pads) -> list[Array]:
     """For each tap of the window, what it sees at every output position."""
-    rows, columns = _output_size(x, window, strides, pads)
+    rows, columns = output_size(x, window, strides, pads)
     x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
     height, width = (rows - 1) * strides[0] + 1, (columns - 1) * strides[1] + 1
     return [
@@ -68,17 +80,9 @@ def _shifts(x: Array, window: Sequence[int], strides: Sequence[int], pads: Pads)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _product_per_tap(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads) -> Array:
-    shifts = _shifts(x, kernel.shape, strides, pads)
-    taps = kernel.reshape(-1, *kernel.shape[2:])
-    products = [shift.reshape(-1, x.shape[3]) @ tap for shift, tap in zip(shifts, jnp.unstack(taps), strict=True)]
-    return functools.reduce(jnp.add, products).reshape(*shifts[0].shape[:3], kernel.shape[3])
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
 def _product_per_output(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads) -> Array:
     """On tiny maps most taps see only padding, so each output takes just those that do not."""
-    size = _output_size(x, kernel.shape, strides, pads)
+    size = output_size(x, kernel.shape, strides, pads)
 
     def overlaps(axis: int) -> list[tuple[slice, slice]]:
         starts = [output * strides[axis] - pads[axis][0] for output in range(size[axis])]
@@ -95,7 +99,7 @@ def _product_per_output(x: Array, kernel: Array, strides: tuple[int, ...], pads:
 def avg_pool(x: Array, size: int, stride: int, padding: int) -> Array:
     """As in Keras, padding does not count towards the average."""
     geometry = (size, size), (stride, stride), ((padding, padding),) * 2
-    if not on_cpu():
+    if _plain(x):
         return nn.avg_pool(x, *geometry, count_include_pad=False).astype(x.dtype)
     with jax.ensure_compile_time_eval():
         counts = sum(_shifts(jnp.ones((1, *x.shape[1:3], 1), x.dtype), *geometry))
@@ -105,7 +109,7 @@ def avg_pool(x: Array, size: int, stride: int, padding: int) -> Array:
 def max_pool(x: Array, padding: int) -> Array:
     """3x3 at stride 2, after padding with zeros."""
     x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-    return _max_pool(x) if on_cpu() else nn.max_pool(x, (3, 3), (2, 2))
+    return nn.max_pool(x, (3, 3), (2, 2)) if _plain(x) else _max_pool(x)
 
 
 _pool_shifts = functools.partial(_shifts, window=(3, 3), strides=(2, 2), pads=((0, 0), (0, 0)))

@@ -13,6 +13,7 @@ from jax import lax
 
 from ortho_jax.errors import InputError
 from ortho_jax.models import lowering
+from ortho_jax.models.fusion import materialize
 from ortho_jax.models.normalization import BatchNorm
 
 Array = jax.Array
@@ -132,7 +133,7 @@ class Builder:
         return self.tap(name, layer(x))
 
     def relu(self, x: Array, name: str) -> Array:
-        return self.tap(name, lowering.materialize(nn.relu(x)))
+        return self.tap(name, materialize(nn.relu(x)))
 
     def norm_relu(self, x: Array, prefix: str) -> Array:
         return self.relu(self.norm(x, f"{prefix}bn"), f"{prefix}relu")
@@ -145,7 +146,7 @@ class Builder:
         return nn.Dropout(rate, deterministic=not self.train)(x)
 
     def concat(self, parts: Sequence[Array], name: str) -> Array:
-        return self.tap(name, lowering.materialize(jnp.concatenate(parts, axis=-1)))
+        return self.tap(name, materialize(jnp.concatenate(parts, axis=-1)))
 
     def subsample(self, x: Array, stride: int) -> Array:
         return x[:, ::stride, ::stride]
@@ -155,7 +156,7 @@ class Builder:
         return self.tap(name, lowering.max_pool(x, padding))
 
     def add(self, x: Array, y: Array, name: str) -> Array:
-        return self.tap(name, lowering.materialize(x + y))
+        return self.tap(name, materialize(x + y))
 
     def avg_pool(self, x: Array, size: int, stride: int, padding: int = 0) -> Array:
         return lowering.avg_pool(x, size, stride, padding)

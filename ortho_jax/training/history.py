@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ortho_jax import storage
 
@@ -27,23 +28,23 @@ class Logs:
     """Writes metrics.jsonl and TensorBoard events. A resumed run leaves no epoch in them twice."""
 
     def __init__(self, workdir: Path, history: Sequence[Record]) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-
-        self._lines = workdir / "metrics.jsonl"
-        events = workdir / "tensorboard"
-        events.mkdir(exist_ok=True)
-        for stale in events.glob("events.out.tfevents.*"):
+        self._lines, self._folder = workdir / "metrics.jsonl", workdir / "tensorboard"
+        self._folder.mkdir(exist_ok=True)
+        for stale in self._folder.glob("events.out.tfevents.*"):
             stale.unlink()
-        # Not the SummaryWriter, whose background thread would hide a full disk.
-        self._events = EventsWriter(str(events / "events"))
+        self._events: Any = None
         storage.write_atomically(self._lines, "")
         for record in history:
             self.add(record)
 
     def add(self, record: Record) -> None:
+        # Imported late: where PyTorch is installed tensorboardX loads it, which would delay the first step.
+        from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import scalar
 
+        # Not the SummaryWriter, whose background thread would hide a full disk.
+        self._events = self._events or EventsWriter(str(self._folder / "events"))
         with self._lines.open("a") as file:
             file.write(json.dumps(record) + "\n")
         for name in [name for name in record if name not in ("epoch", "step")]:
@@ -51,4 +52,5 @@ class Logs:
         self._events.flush()
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()
