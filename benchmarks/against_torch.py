@@ -55,8 +55,9 @@ def penalty(params, layers, target, flags):
     peers = {}
     for name, function in variants(total, flags).items():
         peers[name] = lambda function=function: torch.autograd.grad(function(weights), weights)
-        agree(value, function(weights), 1e-4)
-        for layer, theirs in zip(layers, peers[name](), strict=True):
+        their_value = function(weights)
+        agree(value, their_value, 1e-4)
+        for layer, theirs in zip(layers, torch.autograd.grad(their_value, weights), strict=True):
             agree(torch_twin.to_torch(gradients[layer.path]), theirs, 1e-4)
     return compare(lambda: ours(kernels), peers, target, rounds=5)
 

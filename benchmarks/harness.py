@@ -21,7 +21,9 @@ def alternate(contenders, rounds=3):
 
     # One call each has compiled already, in the check that they agree.
     first = {name: seconds(run, 1) for name, run in contenders.items()}
-    times = {name: [value] if value > 5 else [] for name, value in first.items()}
+    times = {name: [value] if value > 2 else [] for name, value in first.items()}
+    if sum(first.values()) > 30:  # Calls this long average the noise out by themselves.
+        rounds = 1
     while any(len(own) < rounds for own in times.values()):
         for name, run in contenders.items():
             if len(times[name]) < rounds:

@@ -56,6 +56,7 @@ ROWS = {
         for count, size in [(200, 64), (200, 128), (200, 224), (5000, 64)]
     },
     "resnet50v2: peak memory": functools.partial(standalone.memory, "resnet50v2"),
+    "resnet20: peak memory": functools.partial(standalone.memory, "resnet20"),
     "resnet50v2: step with and without the penalty": standalone.penalty_overhead,
     "train.py: an epoch against its bare steps": standalone.epoch,
     "train.py: command to first step": standalone.first_step,

@@ -77,15 +77,23 @@ def weigh_steps(side, name):
 
 
 def memory(name, flags):
-    ours, theirs = (
-        python(f"import standalone; standalone.weigh_steps({side!r}, {name!r})") for side in ("ours", "torch")
-    )
-    return [f"{ours:.0f} MB", f"{theirs:.0f} MB", "not run", f"{theirs / ours:.2f}x", verdict("1x", ours <= theirs)]
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm, theirs = (
+            python(f"import standalone; standalone.weigh_steps({side!r}, {name!r})", JAX_COMPILATION_CACHE_DIR=cache)
+            for side in ("ours", "ours", "torch")
+        )
+    return [
+        f"{cold:.0f} MB cold, {warm:.0f} MB warm",
+        f"{theirs:.0f} MB",
+        "not run",
+        f"{theirs / cold:.2f}x, {theirs / warm:.2f}x",
+        f"{verdict('1x cold', cold <= theirs)}; {verdict('1x warm', warm <= theirs)}",
+    ]
 
 
-def watch_training(arguments, epochs):
-    """Runs the train command in this process. Prints the time of its first step or, given `epochs`,
-    the seconds that the last whole epoch took and those that it spent on steps."""
+def watch_training(arguments, whole_epoch):
+    """Runs the train command in this process. Prints the time of its first step or, with
+    `whole_epoch`, the seconds from then to the end of the next epoch's tenth, and those of as many bare steps."""
     from ortho_jax.cli import main, process
 
     process.configure()
@@ -93,7 +101,7 @@ def watch_training(arguments, epochs):
 
     from ortho_jax.training import loop
 
-    train_epoch, starts, in_steps = loop._train_epoch, [], []
+    train_epoch, ends, in_steps = loop._train_epoch, [], []
 
     def leave(result):
         print(json.dumps(result), flush=True)
@@ -104,24 +112,25 @@ def watch_training(arguments, epochs):
             jax.block_until_ready(batch)
             start = time.time()
             state = jax.block_until_ready(trainer.train_step(state, batch))
-            in_steps[-1].append(time.time() - start)
-            return state if epochs else leave(time.time())
+            ends.append(time.time())
+            in_steps.append(ends[-1] - start)
+            if not whole_epoch:
+                leave(ends[0])
+            if len(ends) == len(batches) + 10:
+                # The checkpoint is saved during these ten, so they do not count as bare.
+                leave([ends[-1] - ends[0], statistics.mean(in_steps[1:-10]) * (len(ends) - 1)])
+            return state
 
-        starts.append(time.time())
-        if len(starts) > epochs > 0:
-            # The median leaves out what the checkpoint, saved meanwhile, takes from the first steps.
-            leave([starts[-1] - starts[-2], min(statistics.median(in_steps[-1]) * len(batches), sum(in_steps[-1]))])
-        in_steps.append([])
         return train_epoch(dataclasses.replace(trainer, train_step=timed_step), state, batches, bar)
 
     loop._train_epoch = watched
     sys.exit(main(["train", *arguments]))
 
 
-def run_training(flags, epochs, cache):
+def run_training(flags, whole_epoch, cache):
     with tempfile.TemporaryDirectory() as workdir:
         arguments = ["--config=ocnn_resnet", f"--config.data.source={flags.data}", f"--workdir={workdir}"]
-        program = f"import standalone; standalone.watch_training({arguments!r}, {epochs})"
+        program = f"import standalone; standalone.watch_training({arguments!r}, {whole_epoch})"
         return python(program, JAX_COMPILATION_CACHE_DIR=cache, GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
 
 
@@ -130,7 +139,7 @@ def first_step(flags):
     with tempfile.TemporaryDirectory() as cache:
         for _ in range(2):
             start = time.time()
-            seconds.append(run_training(flags, 0, cache) - start)
+            seconds.append(run_training(flags, False, cache) - start)
     cold, warm = seconds
     targets = f"{verdict('30 s cold', cold < 30)}; {verdict('10 s warm', warm < 10)}"
     return [f"{duration(cold)} cold, {duration(warm)} warm", "", "", "", targets]
@@ -138,7 +147,7 @@ def first_step(flags):
 
 def epoch(flags):
     with tempfile.TemporaryDirectory() as cache:
-        whole, steps = run_training(flags, 2, cache)
+        whole, steps = run_training(flags, True, cache)
     return [
         f"{duration(whole)} against {duration(steps)}",
         "",

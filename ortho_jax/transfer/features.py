@@ -161,8 +161,9 @@ def _pooled(
 
 def batch_size_for(size: int) -> int:
     """Fixed by the image size, so that an image's features do not depend on its company."""
-    pixels_per_batch = 2**18 if jax.default_backend() == "cpu" else 2**22
-    return int(np.clip(pixels_per_batch // size**2, 1, 256))
+    # On the CPU, larger batches gain less than the last one's padding costs.
+    pixels_per_batch, most = (2**19, 50) if jax.default_backend() == "cpu" else (2**22, 256)
+    return int(np.clip(pixels_per_batch // size**2, 1, most))
 
 
 def resized_batches(images: Images, indices: Sequence[int], size: int) -> Iterator[tuple[np.ndarray, int]]:
