@@ -59,7 +59,7 @@ def penalty(params, layers, target, flags):
         agree(value, their_value, 1e-4)
         for layer, theirs in zip(layers, torch.autograd.grad(their_value, weights), strict=True):
             agree(torch_twin.to_torch(gradients[layer.path]), theirs, 1e-4)
-    return compare(lambda: ours(kernels), peers, target, rounds=5)
+    return compare(lambda: ours(kernels), peers, target)
 
 
 def network_penalty(name, target, flags):

@@ -27,6 +27,8 @@ def alternate(contenders, rounds=3):
     while any(len(own) < rounds for own in times.values()):
         for name, run in contenders.items():
             if len(times[name]) < rounds:
+                if first[name] < 2:
+                    run()  # A short call would otherwise pay for the caches and pages that its rival took.
                 times[name].append(seconds(run, max(1, int(0.2 / first[name]))))
     return {name: statistics.median(own) for name, own in times.items()}
 

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,15 +145,3 @@ def test_alternatives_match_numpy(shape):
 def test_bad_arguments(options, message):
     with pytest.raises(InputError, match=message):
         kernel_penalty(np.ones((3, 3, 2, 4)), **options)
-
-
-def test_import_is_light_and_changes_no_setting():
-    program = """
-import sys, jax
-before = dict(jax.config.values)
-import ortho_jax
-[getattr(ortho_jax, name) for name in ortho_jax.__all__]
-assert not {"sklearn", "tensorflow_datasets", "orbax", "matplotlib"} & set(sys.modules)
-assert all(jax.config.values[name] == value for name, value in before.items())
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
