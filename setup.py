@@ -38,7 +38,7 @@ setup(
         "python-gdcm>=3.0.25",  # Decodes the lossless JPEG that scanners put in DICOM.
         "safetensors>=0.5",
         "scikit-image>=0.25",
-        "scikit-learn>=1.8",
+        "scikit-learn>=1.8,<2",  # transfer/svm.py calls its liblinear binding directly.
         "scipy>=1.15",
         "tensorboardX>=2.6.4",
         "tensorflow-datasets>=4.9.10",

@@ -76,6 +76,14 @@ def test_two_svm_agrees_with_grid_search(num_classes):
     np.testing.assert_array_equal(fit.score(features).argmax(1), search.predict(features))
 
 
+@pytest.mark.parametrize("options", [{"loss": "hinge"}, {"penalty": "l1", "dual": False}])
+def test_the_solver_is_linear_svc_bit_for_bit(options):
+    features, labels = make_classification(60, 20, n_informative=5, n_classes=3, random_state=0)
+    ours = svm._solve(features, labels, 0.05, sparse="penalty" in options)
+    theirs = LinearSVC(C=0.05, random_state=0, **options).fit(features, labels)
+    np.testing.assert_array_equal(np.c_[ours.weights.T, ours.intercept], np.c_[theirs.coef_, theirs.intercept_])
+
+
 def test_selection_that_keeps_nothing_predicts_the_largest_class():
     fit = svm.fit_svms(noise(12, 2), np.repeat([0, 1], [4, 8]), np.arange(12) % 2, [0.02], [0.02])
     assert fit.choices["features_retained"] == 0

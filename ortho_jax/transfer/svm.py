@@ -1,32 +1,45 @@
 """The recipes of Chan 2023, section 3.2.3, with every choice made on inner folds.
 
 Features are divided by their standard deviation. An L1-penalised squared-hinge SVM selects some,
-and an L2-penalised hinge SVM classifies. Both are scikit-learn's `LinearSVC`.
+and an L2-penalised hinge SVM classifies. Both use the solvers of scikit-learn's `LinearSVC`.
 """
 
 import itertools
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import sklearn
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.svm import LinearSVC
+from sklearn.svm import _liblinear
 
 from ortho_jax.transfer.linear import Fit, Linear, standard_deviations
 
 C_GRID = tuple(np.linspace(0.02, 0.10, 17).round(3).tolist())
 
 _FIRST_CANDIDATES = 64
+_L2_HINGE, _L1_SQUARED_HINGE = 3, 5  # liblinear's numbers for its solvers.
+_SEED = np.random.RandomState(0).randint(2**31 - 1)
 
 
 def _solve(features: np.ndarray, labels: np.ndarray, c: float, sparse: bool) -> Linear:
-    kind = {"penalty": "l1", "loss": "squared_hinge", "dual": False} if sparse else {"loss": "hinge", "dual": True}
-    # The input is checked once, in `evaluate`; thousands of tiny fits would each check it again.
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        svm = LinearSVC(C=c, random_state=0, **kind).fit(features, labels)
-    weights, intercept = svm.coef_.T, svm.intercept_
+    """`LinearSVC(C=c, random_state=0).fit`, bit for bit. This skips its checks, a third of so small a fit."""
+    _liblinear.set_verbosity_wrap(0)
+    solver = _L1_SQUARED_HINGE if sparse else _L2_HINGE
+    rows, class_weights = np.ascontiguousarray(features, np.float64), np.ones(labels.max() + 1)
+    tolerance, bias, iterations, epsilon = 1e-4, 1.0, 1000, 0.1
+    solution, _ = _liblinear.train_wrap(
+        rows,
+        labels.astype(np.float64),
+        False,
+        solver,
+        tolerance,
+        bias,
+        c,
+        class_weights,
+        iterations,
+        _SEED,
+        epsilon,
+        np.ones(len(rows)),
+    )
+    weights, intercept = solution[:, :-1].T, solution[:, -1]
     if weights.shape[1] == 1:
         return Linear(np.c_[-weights, weights], np.r_[-intercept, intercept])
     return Linear(weights, intercept)
