@@ -18,7 +18,7 @@ from support import assert_close, assert_identical, tiny_config, write_image
 
 from ortho_jax import InputError, storage
 from ortho_jax.data import ReadOptions, entries, read, splits
-from ortho_jax.data.dataset import LazyImages
+from ortho_jax.data.dataset import LazyImages, unify_spellings
 from ortho_jax.data.sources import read_images
 
 RNG = np.random.default_rng(0)
@@ -329,3 +329,8 @@ def test_folds_keep_patients_whole_and_spread_each_class(patients, num_folds, se
     for label in set(classes):
         counts = np.bincount(folds[labels == label], minlength=num_folds)
         assert np.ptp(counts) <= sizes.max() and np.count_nonzero(counts) == min(num_folds, np.sum(classes == label))
+
+
+@pytest.mark.parametrize("twin", ["\uff30\uff11", "P1\0", "P\u200b1", " p1\xa0"])
+def test_look_alike_ids_are_one_patient(twin):
+    assert unify_spellings(["P1", "P1", twin, "P2"]) == ["P1", "P1", "P1", "P2"]

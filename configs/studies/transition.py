@@ -52,7 +52,8 @@ def get_config(edition="full"):
         # The paper's rate would barely move a network in so few steps.
         config.train.update(num_epochs=6, checkpoint_every=6)
         config.train.optimizer.update(learning_rate=3e-3, decay_epochs=(4,))
-        config.train.data.update(image_size=96, num_folds=2)
+        # At under 127 px, AlexNet would leave the module one position to average.
+        config.train.data.update(image_size=127, num_folds=2)
         config.train.model.width = 0.125
         breakhis = {}
     arms = [Arm(name, ("histology",), changes) for name, changes in ARMS.items()]

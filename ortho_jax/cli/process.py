@@ -1,6 +1,7 @@
 """Process-wide settings, which a command may choose but a library must not."""
 
 import gc
+import io
 import os
 import platform
 import sys
@@ -28,6 +29,8 @@ def configure() -> None:
 
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
     show_progress()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's alphabet.
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects that live on.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))

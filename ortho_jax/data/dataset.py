@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -94,7 +95,8 @@ def digest(array: np.ndarray) -> str:
 
 
 def text_key(text: str) -> str:
-    """What is left of a label or id without case, stray spaces or a spreadsheet's ".0"."""
+    """What is left of a label or id without case, width, stray or invisible characters, or a spreadsheet's ".0"."""
+    text = "".join(c for c in unicodedata.normalize("NFKC", text) if c.isprintable() or c.isspace())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.split())).casefold()
 
 
