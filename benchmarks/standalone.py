@@ -93,7 +93,7 @@ def memory(name, flags):
 
 def watch_training(arguments, whole_epoch):
     """Runs the train command in this process. Prints the time of its first step or, with
-    `whole_epoch`, the seconds from then to the end of the next epoch's tenth, and those of as many bare steps."""
+    `whole_epoch`, the seconds from then to ten steps into the next epoch, and those of as many bare steps."""
     from ortho_jax.cli import main, process
 
     process.configure()

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.errors import InputError, listing
+from ortho_jax.models.backbone import MAX_IMAGE_SIZE
 from ortho_jax.storage import PathLike
 
 # Sections that take any key: the model's own fields.
@@ -154,7 +155,7 @@ def resolve(config: ConfigDict) -> ConfigDict:
         **dict.fromkeys(["patience", "data.max_examples", "penalty.weight"], (0, math.inf)),
         **dict.fromkeys(["optimizer.momentum", "optimizer.decay_factor", "augmentation.translation"], (0, 1)),
         "seed": (0, 2**32 - 1),
-        "data.image_size": (0, 2048),
+        "data.image_size": (0, MAX_IMAGE_SIZE),
         "optimizer.learning_rate": (0, math.inf),
         "data.validation_fraction": (0, 0.5),
         "data.num_folds": (2, math.inf),
