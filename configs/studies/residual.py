@@ -3,7 +3,7 @@
 python launch/study.py --config=configs/studies/residual.py[:small] --config.data_dir=DIR
 """
 
-from ortho_jax.configs import baseline_plain, ocnn_plain, ocnn_resnet
+from ortho_jax.configs import baseline_plain, ocnn_plain, ocnn_resnet, ocnn_resnet_small
 
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
@@ -28,7 +28,7 @@ def get_config(edition="full"):
     config = study_config(
         "Skip connections and the orthogonal penalty",
         "Table 4.2 and figures 4.1 and 4.2 of Chan 2023, with DenseNet121 added.",
-        ocnn_resnet.get_config(),
+        (ocnn_resnet_small if small else ocnn_resnet).get_config(),
     )
     config.data.cifar10 = "tfds:cifar10"
     config.similarity_on = ("cifar10",)
@@ -37,10 +37,6 @@ def get_config(edition="full"):
     protocols = {}
     if small:
         config.data.cifar10 = "cifar10.npz"
-        config.train.update(num_epochs=6, batch_size=128)
-        config.train.model.width = 0.25
-        config.train.model.options.norm_momentum = 0.9
-        config.train.optimizer.update(learning_rate=3e-3, decay_epochs=(5,))
     else:
         for arm, own in (("baseline Plain50", baseline_plain.get_config()), ("OCNN Plain50", ocnn_plain.get_config())):
             protocols[arm] = {

@@ -3,7 +3,7 @@
 python launch/study.py --config=configs/studies/transfer.py[:small] --config.data_dir=DIR
 """
 
-from ortho_jax.configs import ocnn_resnet
+from ortho_jax.configs import ocnn_resnet, ocnn_resnet_small
 
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
@@ -24,7 +24,7 @@ def get_config(edition="full"):
         "Orthogonal pre-training for transfer",
         "Tables 3.2 to 3.8 of Chan 2023. Public brain MRI and lung CT sets stand in for its private prostate MRI and "
         "bladder CT sets, so its transfer scores are not comparable. Here selection and C stay inside the folds.",
-        ocnn_resnet.get_config(),
+        (ocnn_resnet_small if small else ocnn_resnet).get_config(),
     )
     config.data.update(cifar10="tfds:cifar10", **{key: f"{key}/labels_200.csv" for key in TARGETS})
     config.weights.update({model: f"keras/{model}" for model in NETWORKS}, resnet18="timm/resnet18.a1_in1k")
@@ -36,10 +36,6 @@ def get_config(edition="full"):
     if small:
         trained = ["resnet50v2"]
         config.data.cifar10 = "cifar10.npz"
-        config.train.update(num_epochs=6, batch_size=128)
-        config.train.model.width = 0.25
-        config.train.model.options.norm_momentum = 0.9
-        config.train.optimizer.update(learning_rate=3e-3, decay_epochs=(5,))
         config.weights.update(resnet50v2="", inception_v3="", densenet121="timm/densenet121.tv_in1k")
         config.weights.inception_resnet_v2 = "timm/inception_resnet_v2.tf_in1k"
         config.transfer_folds = 5
