@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_sco
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from sklearn.utils.class_weight import compute_sample_weight
 from support import TINY, assert_close
 
 from ortho_jax import InputError
@@ -91,12 +92,21 @@ def test_selection_that_keeps_nothing_predicts_the_largest_class():
 
 
 @pytest.mark.parametrize("shape", [(30, 8), (30, 80)])
-def test_ridge_agrees_with_scikit_learn(shape):
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ridge_agrees_with_scikit_learn(shape, dtype):
     features, labels = noise(*shape) * np.arange(shape[1]) + 3, np.repeat([0, 1, 2], [5, 10, 15])
-    scaled = StandardScaler().fit_transform(features)
-    expected = Ridge(0.3 * shape[1]).fit(scaled, np.eye(3)[labels] - 1 / 3, 10 / np.bincount(labels)[labels])
-    (model,) = ridge.ridge_path(features, labels, [0.3])
-    assert_close(model(features), expected.predict(scaled))
+    scaled, targets = StandardScaler().fit_transform(features), np.eye(3)[labels] - 1 / 3
+    folds = np.arange(30) % 4
+    fit = ridge.fit_ridge(features.astype(dtype), labels, folds)
+
+    def expected(rows):
+        model = Ridge(fit.choices["ridge_strength"] * shape[1])
+        return model.fit(scaled[rows], targets[rows], compute_sample_weight("balanced", labels[rows])).predict(scaled)
+
+    unseen = np.array([expected(folds != fold) for fold in range(4)])[folds, np.arange(30)]
+    lean = np.average(unseen, 0, compute_sample_weight("balanced", labels))
+    assert_close(fit.inner_scores, unseen - lean, 1e-4)
+    assert_close(fit.score(features), expected(slice(None)) - lean, 1e-4)
 
 
 def test_probabilities_are_calibrated():
