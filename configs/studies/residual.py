@@ -37,6 +37,8 @@ def get_config(edition="full"):
     protocols = {}
     if small:
         config.data.cifar10 = "cifar10.npz"
+        shorter = {"num_epochs": 3, "optimizer.decay_epochs": (2,)}
+        protocols = {f"{kind} {name}": shorter for kind in ("baseline", "OCNN") for name in NETWORKS if "Dense" in name}
     else:
         for arm, own in (("baseline Plain50", baseline_plain.get_config()), ("OCNN Plain50", ocnn_plain.get_config())):
             protocols[arm] = {
