@@ -24,6 +24,12 @@ def strict():
         yield
 
 
+@pytest.fixture
+def nnx():
+    """It uses JAX's internals, so it does not import for a while after some JAX releases."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 @pytest.fixture(scope="session")
 def trained_run(tmp_path_factory):
     from ortho_jax.training import train

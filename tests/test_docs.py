@@ -5,20 +5,31 @@ import re
 import jax
 import nbclient
 import nbformat
+import numpy as np
 import pytest
 from support import ROOT
+
+import ortho_jax
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
+def code_blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_blocks(page)], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     devices = jax.devices()
     monkeypatch.setattr(jax, "devices", lambda: devices[:1])  # Small batches train faster on one.
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {"__name__": __name__})
+    exec("\n".join(block for block in code_blocks(page) if "nnx" not in block), {"__name__": __name__})
+
+
+def test_the_nnx_example_runs(nnx):
+    (block,) = [block for page in PAGES for block in code_blocks(page) if "nnx" in block]
+    exec(block, names := {"ortho_jax": ortho_jax, "images": np.ones((2, 8, 8, 3))})
+    assert names["nnx_layers"][0].kernel_shape == (3, 3, 3, 8)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from support import assert_close, reference_penalty
@@ -115,7 +114,7 @@ def test_parameters_of_another_model_are_refused(zoo):
         orthogonal_penalty(params | {"shared": params["remat"]}, layers)
 
 
-def test_nnx():
+def test_nnx(nnx):
     class Model(nnx.Module):
         def __init__(self, rngs):
             self.down = self.tied = nnx.Conv(4, 6, (3, 3), 2, rngs=rngs)

@@ -1,6 +1,7 @@
 """Finds a model's convolutions and their geometry, which its parameters alone do not show."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -180,9 +181,8 @@ def _convolving_calls(program: jax.extend.core.Jaxpr, caller: int = -1) -> Itera
 
 
 def _search_nnx(model: Any, dense: bool) -> Findings:
-    from flax import nnx  # Here, to keep `import ortho_jax` quick.
-
-    if not isinstance(model, nnx.Module):
+    nnx = sys.modules.get("flax.nnx")  # Whoever has an NNX model has imported it.
+    if nnx is None or not isinstance(model, nnx.Module):
         raise InputError(f"find_layers takes a Linen or NNX model, not {type(model).__name__}; see declare_layers.")
     known = (nnx.Conv, nnx.ConvTranspose, *([nnx.Linear] if dense else []))
     modules = dict(nnx.iter_modules(model))
