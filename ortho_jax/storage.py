@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -126,3 +127,26 @@ def fresh_results(workdir: Path, overwrite: bool, mark: str) -> Iterator[None]:
         if results.exists() and not overwrite:
             raise InputError(f"{workdir} holds finished results. Choose another --workdir, or pass --overwrite.")
         yield
+
+
+@contextlib.contextmanager
+def staged(workdir: Path, optional: Sequence[str] = ()) -> Iterator[Path]:
+    """A folder whose files enter a claimed workdir once all are written, so a failure keeps the earlier ones.
+
+    The workdir loses those of the `optional` files that were not written this time.
+    """
+    folder = workdir / ".partial"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+        for name in ("results.json", *optional):
+            (workdir / name).unlink(missing_ok=True)
+        # results.json comes last, because it marks the other files as whole.
+        for path in sorted(folder.rglob("*"), key=lambda path: (path.name == "results.json", path)):
+            target = workdir / path.relative_to(folder)
+            if path.is_dir():
+                target.mkdir(exist_ok=True)
+            else:
+                path.replace(target)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -80,6 +80,20 @@ def test_finished_work_is_kept_and_features_are_cached(transfer, scans, capsys, 
         transfer(renamed, "--overwrite")
 
 
+def test_a_failed_overwrite_keeps_every_earlier_file(transfer, scans, tmp_path, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    def fill_the_disk(path, content):
+        raise OSError("No space left on device")
+
+    transfer(scans)
+    before = contents()
+    monkeypatch.setattr(storage, "write_json", fill_the_disk)
+    transfer(scans, "--overwrite", "--seed=1", status=1)
+    assert contents() == before
+
+
 def test_a_held_out_test_set_shares_no_patient_with_training(transfer, scans):
     lines = (scans / "labels.csv").read_text().splitlines()
     splits = ["split", *("Test" if index % 12 < 3 else "train" for index in range(24))]
@@ -132,11 +146,12 @@ def test_analyze(backbones, scans, tmp_path):
         ("train --config=quickstart", "study command"),
         ("train --config=finetune_resnet18", "data.source"),
         ("study --config=ocnn_resnet", "train command"),
-        ("study --config=residual:tiny", "Known: full, small"),
+        ("study --config=residual:tiny", "error: Unknown edition 'tiny'. Known: full, small"),
         ("transfer --data=nowhere", "does not exist"),
         ("transfer --data=digits: --recipie=svm", "did you mean --recipe"),
         ("transfer --data=digits: --backbone=resnet", "timm/resnet18.a1_in1k"),
         ("predict --model=. --data=digits:", "finished transfer"),
+        ("study --config=residual:small", "--config.data_dir=DIR"),
         ("transfer", "--data"),
     ],
 )

@@ -82,14 +82,16 @@ def run_analysis(
         for label, backbone in loaded.items():
             log.info("Analysing %s.", label)
             analyses[label] = analyze(backbone, data, [layer for layer in layers if layer in names[label]])
-        if report:
-            report(analyses, workdir)
-        storage.write_json(
-            workdir / "config.json", {"config": {"data": source, "backbones": backbones, "image_size": image_size}}
-        )
+        config = {"data": source, "backbones": backbones, "image_size": image_size}
         metrics = {f"{label}/{name}": value for label, a in analyses.items() for name, value in a.metrics.items()}
         by_layer = {label: layer_numbers(analysis) for label, analysis in analyses.items()}
-        storage.write_json(workdir / "results.json", {"metrics": metrics, "num_images": len(data), "layers": by_layer})
+        with storage.staged(workdir) as folder:
+            if report:
+                report(analyses, folder)
+            storage.write_json(folder / "config.json", {"config": config})
+            storage.write_json(
+                folder / "results.json", {"metrics": metrics, "num_images": len(data), "layers": by_layer}
+            )
     return analyses
 
 

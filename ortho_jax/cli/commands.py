@@ -25,7 +25,7 @@ def add_all(subparsers: Any) -> None:
         return parser
 
     parser = command(train)
-    _add_config(parser, "ocnn_resnet")
+    _add_config(parser, "ocnn_resnet", "num_epochs")
     parser.add_argument("--distributed", action="store_true", help="join other hosts through jax.distributed")
 
     parser = command(transfer)
@@ -50,13 +50,13 @@ def add_all(subparsers: Any) -> None:
     parser.add_argument("--layer", action="append", help="a layer whose density to plot; by default six, evenly spread")
     _add_features_and_workdir(parser)
 
-    _add_config(command(study), "quickstart, or residual:small for a small edition")
+    _add_config(command(study), "quickstart, or residual:small for a small edition", "train.num_epochs")
 
 
-def _add_config(parser: argparse.ArgumentParser, example: str) -> None:
+def _add_config(parser: argparse.ArgumentParser, example: str, field: str) -> None:
     parser.add_argument("--config", required=True, help=f"a file, or a shipped name such as {example}")
     parser.add_argument("--workdir", metavar="DIR", help="by default, runs/CONFIG; rerun the command to resume")
-    parser.epilog = "Change any field with --config.FIELD=VALUE, such as --config.num_epochs=10."
+    parser.epilog = f"Change any field with --config.FIELD=VALUE, such as --config.{field}=10."
 
 
 def _add_data(parser: argparse.ArgumentParser, only: tuple[str, ...] = ()) -> None:

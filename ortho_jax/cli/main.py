@@ -3,9 +3,10 @@
 import argparse
 import difflib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+import ortho_jax
 from ortho_jax.cli import commands, process
 from ortho_jax.errors import InputError
 
@@ -18,14 +19,14 @@ class _Parser(argparse.ArgumentParser):
 def run(command: str | None = None) -> NoReturn:
     """The entry point of `ortho-jax` and of the scripts in launch/."""
     process.restart_with_huge_pages()
-    process.configure()
-    sys.exit(main([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    sys.exit(main([command, *sys.argv[1:]] if command else sys.argv[1:], process.configure))
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str], prepare: Callable[[], None] = lambda: None) -> int:
     """Runs one command and returns its exit status."""
     try:
         arguments = _parse(argv)
+        prepare()
         return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -37,6 +38,7 @@ def main(argv: Sequence[str]) -> int:
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="ortho-jax", description="Orthogonal CNNs, and transfer to small medical image sets.")
+    parser.add_argument("--version", action="version", version=ortho_jax.__version__)
     commands.add_all(parser.add_subparsers(required=True, metavar="COMMAND"))
     arguments, rest = parser.parse_known_args(_joined(argv))
     arguments.overrides = {}

@@ -20,6 +20,12 @@ def restart_with_huge_pages() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
+def _unless_from_a_closed_loop(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Once Orbax gives up on a damaged checkpoint, each read still under way prints a traceback."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)
+
+
 def configure() -> None:
     """Shows our own messages, hides our libraries' chatter, and keeps compiled programs."""
     from absl import logging as absl_logging
@@ -28,10 +34,12 @@ def configure() -> None:
     from ortho_jax.progress import show_progress
 
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
+    sys.unraisablehook = _unless_from_a_closed_loop
     show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's alphabet.
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects that live on.
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It logs every retry of a download.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

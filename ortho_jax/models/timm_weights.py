@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from ortho_jax.errors import InputError, choose
 from ortho_jax.models.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
 from ortho_jax.models.inception import numbered
 from ortho_jax.models.registry import create
+
+log = logging.getLogger(__name__)
 
 IMAGENET_PREPROCESSING = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _TENSORS = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
@@ -106,10 +109,13 @@ def _download(name: str) -> Path:
     import huggingface_hub
 
     cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
+    if isinstance(cached, str):
+        return Path(cached)
+    log.info("Downloading %s.", name)
     try:
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, "model.safetensors"))
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(
-            f"Cannot download {name} ({type(error).__name__}). Fetch "
+            f"Cannot download {name} ({type(error.__cause__ or error).__name__}). Connect to the network, or fetch "
             f"https://huggingface.co/{name}/resolve/main/model.safetensors and pass it as {name}@PATH."
         ) from error

@@ -111,7 +111,7 @@ class _Grid:
         if not source.startswith(("tfds:", "digits:")):
             source = source and str(Path(self.config.data_dir, Path(source).expanduser()).expanduser())
             if not (source and Path(source).exists()):
-                raise _Unavailable(f"data {key}", f"not found; give it with --config.data.{key}=PATH")
+                raise _Unavailable(f"data {key}", f"not found; set --config.data_dir=DIR or --config.data.{key}=PATH")
         return read(source, read_options(self.config.train.data))
 
     def _published(self, key: str) -> Backbone:

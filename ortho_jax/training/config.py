@@ -90,6 +90,8 @@ def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> C
     path = config_file(file)
     try:
         config = runpy.run_path(str(path))["get_config"](*filter(None, [argument]))
+    except InputError:
+        raise
     except Exception as error:  # The user's own code.
         raise InputError(f"Cannot run get_config() of {path}: {type(error).__name__}: {error}") from error
     return override(config, overrides or {})

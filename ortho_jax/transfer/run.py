@@ -73,7 +73,7 @@ def run_transfer(
     overwrite: bool = False,
     report: Callable[[Outcome, Path], None] | None = None,
 ) -> Outcome:
-    """Writes the classifier, predictions.csv, whatever `report` writes, and last of all results.json."""
+    """Writes the classifier, predictions, results.json, and whatever `report` writes to the folder it is given."""
     workdir = Path(workdir).expanduser()
     choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.linear})
     with storage.fresh_results(workdir, overwrite, mark="num_groups"):
@@ -85,16 +85,15 @@ def run_transfer(
         if leaked := len(held_out) - len(test):
             notes.append(f"Test images that share a patient or their content with training are not scored: {leaked}.")
         outcome = _transfer(settings, everything.take(developed), test, notes)
-        (workdir / "results.json").unlink(missing_ok=True)  # It marks the other files as whole.
-        outcome.classifier.save(workdir)
-        _write_predictions(workdir / "predictions.csv", outcome.data, outcome.main)
-        (workdir / "test_predictions.csv").unlink(missing_ok=True)
-        if outcome.test:
-            _write_predictions(workdir / "test_predictions.csv", test, outcome.test)
-        if report:
-            report(outcome, workdir)
-        storage.write_json(workdir / "config.json", {"config": dataclasses.asdict(settings)})
-        storage.write_json(workdir / "results.json", _results(outcome))
+        with storage.staged(workdir, optional=("test_predictions.csv",)) as folder:
+            outcome.classifier.save(folder)
+            _write_predictions(folder / "predictions.csv", outcome.data, outcome.main)
+            if outcome.test:
+                _write_predictions(folder / "test_predictions.csv", test, outcome.test)
+            if report:
+                report(outcome, folder)
+            storage.write_json(folder / "config.json", {"config": dataclasses.asdict(settings)})
+            storage.write_json(folder / "results.json", _results(outcome))
     return outcome
 
 
