@@ -1,6 +1,11 @@
-"""Prints the figures of docs/transfer.md: the recipes' scores, and the two-SVM search beside GridSearchCV."""
+"""Prints the figures of docs/transfer.md: the recipes' scores, the search beside GridSearchCV, and whole commands."""
 
 import functools
+import os
+import resource
+import subprocess
+import sys
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -69,11 +74,24 @@ def search(flags):
     ]
 
 
+def command(source, flags):
+    """The whole default command, with the weights downloaded and nothing cached."""
+    launcher = Path(__file__).parents[1] / "launch" / "transfer.py"
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = [sys.executable, launcher, f"--data={flags.data_dir / source}", f"--workdir={scratch}/run"]
+        start = time.perf_counter()
+        subprocess.run(arguments, env=os.environ | {"ORTHO_JAX_CACHE": scratch}, stdout=subprocess.DEVNULL, check=True)
+        seconds = time.perf_counter() - start
+    return [f"{seconds:.0f} s, {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MB"]
+
+
 ROWS = {
     "default, 5 splits": functools.partial(accuracy, "default", "stages", 5),
     "svm, 1 split": functools.partial(accuracy, "svm", "final", 1),
     "two_svm, 1 split": functools.partial(accuracy, "two_svm", "final", 1),
     "search beside GridSearchCV": search,
+    "command, 200 images": functools.partial(command, "lung_ct/labels_200.csv"),
+    "command, 5,043 images": functools.partial(command, "lung_ct"),
 }
 
 if __name__ == "__main__":

@@ -313,7 +313,7 @@ def test_tfds(tmp_path, monkeypatch, side):
         }
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r'pip install ".\[tfds\]"'):
-        read("tfds:cifar10")
+        read("tfds:horses_or_humans")
 
 
 @given(
