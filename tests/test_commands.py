@@ -179,6 +179,8 @@ def test_a_study_outlives_a_failure_and_skips_finished_work(tmp_path, monkeypatc
     assert len(first.measurements) == 6 and "non-finite" in first.failures["broken, seed 0, source, trained"]
     assert set(first.not_run) == {"data private", "weights unpublished"}
     assert "too close to call" in first.summary and "0.1234" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "good/seed1/source/trained/good_seed1_fold0/export.safetensors").exists()
+    assert (tmp_path / "figures" / "scores.svg").exists()
     assert len(rows(tmp_path / "results.csv")) == len(json.loads((tmp_path / "results.json").read_text())["metrics"])
 
     config.arms = config.arms[1:]

@@ -21,11 +21,12 @@ def get_config(edition="full"):
     config.weights.frozen = config.train.model.weights
     config.all_folds = True
     config.train.data.image_size = 224
+    config.train.data.validation_fraction = 0.0  # So few images would pick an epoch by chance.
     config.train.checkpoint_every = 10
     if small:
-        config.train.update(num_epochs=10, batch_size=16)
+        config.train.update(num_epochs=8, batch_size=16)
         config.train.data.update(image_size=64, num_folds=3)
-        config.train.optimizer.decay_epochs = (8,)
+        config.train.optimizer.decay_epochs = (6,)
     config.update(targets=targets, recipes=("svm", "default"))
     config.update(transfer_folds=config.train.data.num_folds, transfer_size=config.train.data.image_size)
     weights = (0.001, 0.01) if small else (0.0001, 0.001, 0.01, 0.1)

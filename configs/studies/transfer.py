@@ -54,10 +54,16 @@ def get_config(edition="full"):
         claims.append(Claim(f"The penalty raises {name}'s CIFAR-10 accuracy", f"{ocnn}|{key}", f"{baseline}|{key}"))
         for target in TARGETS:
             two, none, one = (f"{target}|{recipe}|accuracy" for recipe in ("two_svm", "svm", "l1_svm"))
-            alike = f"{target}|similarity|all_layers"
+            alike, kept = f"{target}|similarity|all_layers", f"{target}|two_svm|features_retained"
             claims += [
                 Claim(
                     f"{target}: the penalty improves {name}'s two-SVM transfer", f"{ocnn}|{two}", f"{baseline}|{two}"
+                ),
+                Claim(f"{target}: the penalty improves {name}'s plain SVM", f"{ocnn}|{none}", f"{baseline}|{none}"),
+                Claim(
+                    f"{target}: the penalty makes selection keep more of {name}'s features",
+                    f"{ocnn}|{kept}",
+                    f"{baseline}|{kept}",
                 ),
                 Claim(f"{target}: selection improves {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{none}"),
                 Claim(f"{target}: two SVMs beat one for {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{one}"),

@@ -13,7 +13,7 @@ from ortho_jax.training import load_backbone
 
 spectra = {}
 for name, arm in (("without the penalty", "baseline"), ("with the penalty", "ocnn")):
-    backbone = load_backbone(Path(sys.argv[1], arm, "seed0/digits_0_to_4/trained/fold0"))
+    backbone = load_backbone(Path(sys.argv[1], arm, f"seed0/digits_0_to_4/trained/{arm}_seed0_fold0"))
     spectra[name] = layer_spectra(backbone.variables, convolutions(backbone))
 panels = [
     numbered_panel(layer, {name: np.sort(own[layer].singular_values)[::-1] for name, own in spectra.items()})

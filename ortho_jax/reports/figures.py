@@ -83,6 +83,25 @@ def line_panels(
     return figure
 
 
+@matplotlib.rc_context(_STYLE)
+def dot_panels(panels: Mapping[str, Mapping[str, Sequence[float]]], styles: Styles, columns: int = 3) -> Figure:
+    """By title, a row of dots for each name, with a bar at their mean."""
+    columns = min(columns, len(panels))
+    rows = math.ceil(len(panels) / columns)
+    names = [name for name in styles if any(name in panel for panel in panels.values())]
+    figure = Figure((2.2 + 2.6 * columns, (0.7 + 0.2 * len(names)) * rows), layout="constrained")
+    for index, (title, panel) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, title=title, ylim=(len(names) - 0.5, -0.5))
+        axes.set_yticks(range(len(names)), names if index % columns == 0 else [""] * len(names))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.grid(axis="y", color="#eeeeee")
+        for name, values in panel.items():
+            row, colour = names.index(name), styles[name]["color"]
+            axes.plot(values, [row] * len(values), "o", color=colour, markersize=4, alpha=0.7)
+            axes.plot(np.mean(values), row, "|", color=colour, markersize=11)
+    return figure
+
+
 def roc(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
     return roc_curve(is_positive, scores)[:2]
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 from ortho_jax import storage
 from ortho_jax.reports import analysis, figures
-from ortho_jax.reports.figures import Panel
+from ortho_jax.reports.figures import Panel, Styles
 from ortho_jax.reports.page import Block, Table, plot, write_page
 
 TRAINED = "trained"
@@ -101,8 +101,24 @@ def _curves(measurements: Sequence[Measurement], kind: str) -> dict[str, dict[st
     return curves
 
 
-def _figures(measurements: Sequence[Measurement], layers: Sequence[str], folder: Path) -> list[Block]:
-    styles = figures.styles_for(m.arm for m in measurements)
+def _scores_figure(
+    measurements: Sequence[Measurement], claims: Sequence[Claim], styles: Styles, folder: Path
+) -> list[Block]:
+    """Every arm's seeds, for each value that a claim is about."""
+    values = _values(measurements)
+    claimed = dict.fromkeys(key.partition("|")[2] for claim in claims for key in (claim.higher, claim.lower))
+    panels = {
+        what.replace("|", ", ", 1).replace("|", "\n"): found
+        for what in claimed
+        if (found := {arm: values[f"{arm}|{what}"] for arm in styles if values[f"{arm}|{what}"]})
+    }
+    caption = "A dot for each seed, and a bar at their mean."
+    return [plot(figures.dot_panels(panels, styles), caption, folder / "scores.svg")] if panels else []
+
+
+def _curve_figures(
+    measurements: Sequence[Measurement], layers: Sequence[str], styles: Styles, folder: Path
+) -> list[Block]:
     drawn = {}
     if learning := _curves(measurements, "validation_accuracy"):
         panels = [analysis.numbered_panel(data, curves) for data, curves in learning.items()]
@@ -147,6 +163,10 @@ def write_report(
         "About": [description, "Cells give the mean ± the standard deviation over seeds."]
     }
     sections |= {name: [table] for name, table in tables.items()}
-    sections["Figures"] = _figures(measurements, layers, workdir / "figures")
+    styles, folder = figures.styles_for(m.arm for m in measurements), workdir / "figures"
+    sections["Figures"] = [
+        *_scores_figure(measurements, claims, styles, folder),
+        *_curve_figures(measurements, layers, styles, folder),
+    ]
     write_page(workdir / "report.html", title, sections)
     return "\n".join(f"{name}\n{table}\n" for name, table in tables.items())

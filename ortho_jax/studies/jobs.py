@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,10 @@ Result = dict[str, Any]
 _SIMILARITY_IMAGES = 1000
 
 
-def training(config: ConfigDict, data: Dataset, folds: Sequence[int], folder: Path) -> Result:
-    """Trains on each fold, and scores their test predictions together."""
+def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Result:
+    """Trains on each fold in its workdir, and scores their test predictions together."""
     tests = []
-    for fold in folds:
-        run = folder / f"fold{fold}"
+    for fold, run in runs.items():
         if not (run / "results.json").exists():
             train(override(config, {"data.fold": fold}), run, data)
         tests.append(storage.read_arrays(run / "test_predictions.safetensors")[0])
@@ -40,14 +39,14 @@ def training(config: ConfigDict, data: Dataset, folds: Sequence[int], folder: Pa
         np.concatenate([t[key] for t in tests]) for key in ("label", "probabilities", "index")
     )
     scores = metrics.score(labels, probabilities.argmax(1), probabilities, data.units[index], data.classes).values
-    history = [json.loads(line) for line in (folder / f"fold{folds[0]}" / "metrics.jsonl").read_text().splitlines()]
+    history = [json.loads(line) for line in (runs[min(runs)] / "metrics.jsonl").read_text().splitlines()]
     curves: dict[str, Any] = {}
     if "validation_accuracy" in history[0]:
         curves["validation_accuracy"] = [record["validation_accuracy"] for record in history]
     if len(data.classes) == 2 and "auc" in scores:
         curves["roc"] = [axis.tolist() for axis in roc(labels == 1, probabilities[:, 1])]
-    for fold in folds:  # A grid of them fills a disk, and the exports stay.
-        shutil.rmtree(folder / f"fold{fold}" / "checkpoints", ignore_errors=True)
+    for run in runs.values():  # A grid of them fills a disk, and the exports stay.
+        shutil.rmtree(run / "checkpoints", ignore_errors=True)
     return {
         "metrics": {name: scores[name] for name in ("accuracy", "balanced_accuracy", "auc") if name in scores},
         "curves": curves,

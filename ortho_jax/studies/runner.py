@@ -98,6 +98,11 @@ def _slug(name: str) -> str:
     return re.sub(r"[^\w.]+", "_", name.lower()).strip("_.")
 
 
+def _run_folder(seed_folder: Path, key: str, fold: int) -> Path:
+    """Named in full, because reports label a backbone by its folder's name alone."""
+    return seed_folder / key / TRAINED / f"{seed_folder.parent.name}_{seed_folder.name}_fold{fold}"
+
+
 class _Grid:
     def __init__(self, config: ConfigDict, workdir: Path) -> None:
         self.config, self.workdir = config, workdir
@@ -128,7 +133,7 @@ class _Grid:
         origin: Mapping[str, Any] | None
         load: Callable[[], Any]
         if trained:
-            run = folder / arm.train_on[0] / TRAINED / f"fold{config.train.data.fold}"
+            run = _run_folder(folder, arm.train_on[0], config.train.data.fold)
             origin, load = trained[0], functools.partial(load_backbone, run, config.train.model.name)
         elif arm.features in TEXTURES:
             origin, load = {"features": arm.features}, lambda: arm.features
@@ -156,7 +161,7 @@ class _Grid:
         def job(data: Dataset) -> jobs.Result:
             every = self.config.all_folds and "test" not in data.splits
             folds = range(config.data.num_folds) if every else [config.data.fold]
-            return jobs.training(config, data, folds, folder / key / TRAINED)
+            return jobs.training(config, data, {fold: _run_folder(folder, key, fold) for fold in folds})
 
         # The data counts by its content, wherever it lies.
         inputs = {"train": config.to_dict(), "all_folds": self.config.all_folds}
