@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -34,6 +35,7 @@ def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Res
     for fold, run in runs.items():
         if not (run / "results.json").exists():
             train(override(config, {"data.fold": fold}), run, data)
+            jax.clear_caches()  # JAX would hold every run's programs until the study ends.
         tests.append(storage.read_arrays(run / "test_predictions.safetensors")[0])
     labels, probabilities, index = (
         np.concatenate([t[key] for t in tests]) for key in ("label", "probabilities", "index")
