@@ -2,6 +2,7 @@
 
 import gc
 import io
+import logging
 import os
 import platform
 import sys
@@ -34,12 +35,14 @@ def configure() -> None:
     from ortho_jax.progress import show_progress
 
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
+    # These two log every retry of a download.
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     sys.unraisablehook = _unless_from_a_closed_loop
     show_progress()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's alphabet.
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects that live on.
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It logs every retry of a download.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")

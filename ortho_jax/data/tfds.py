@@ -107,7 +107,9 @@ def _prepared_builder(name: str) -> Any:
 
 def _prepare(name: str) -> Any:
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download import downloader
 
+    downloader.MAX_RETRIES = 4  # Its own 10 take over three minutes to report that there is no network.
     if name.split("/")[0].split(":")[0] not in tfds.list_builders(with_community_datasets=False):
         raise InputError(f"TFDS has no data set {name!r}.")
     if importlib.util.find_spec("tensorflow") is None:

@@ -73,7 +73,8 @@ def write_report(analyses: Mapping[str, Analysis], workdir: Path) -> None:
     classes: list[Block] = []
     for index, (label, analysis) in enumerate(analyses.items(), 1):
         panels = [Panel(title, curves) for title, curves in analysis.class_densities.items()]
-        figure = figures.line_panels(panels, figures.styles_for(panels[0].curves), "value", "density", columns=4)
+        looks = figures.styles_for([*analyses, *panels[0].curves])  # No class takes a backbone's colour.
+        figure = figures.line_panels(panels, looks, "value", "density", columns=4)
         text = f"{label}: the features' means and deviations in each class, and the five features that differ most."
         classes.append(plot(figure, text, folder / f"classes_{index}.svg"))
     sections: dict[str, list[Block]] = {

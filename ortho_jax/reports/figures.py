@@ -34,6 +34,7 @@ _STYLE: Any = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.h_pad": 0.08,
     "svg.hashsalt": "ortho_jax",
 }
 
@@ -72,7 +73,7 @@ def line_panels(
             axes.plot(x, y, marker="o" if len(x) == 1 else None, linewidth=1.4, **styles[name])
         if all(np.issubdtype(np.asarray(x).dtype, np.integer) for x, _ in panel.curves.values()):
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-        if log:
+        if log and axes.dataLim.ymax > 30 * axes.dataLim.minposy:  # A narrower range would get one tick or none.
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("")
