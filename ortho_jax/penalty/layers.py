@@ -9,6 +9,7 @@ import jax
 
 from ortho_jax.errors import InputError, listing
 from ortho_jax.penalty import geometry
+from ortho_jax.text import aligned
 
 Patterns = str | Sequence[str] | None
 
@@ -87,11 +88,6 @@ class Layers:
         """The least value that the summed penalty can take."""
         return sum(layer.minimum for layer in self)
 
-    def select(self, include: Patterns = None, exclude: Patterns = None) -> "Layers":
-        """Keeps the layers that match any of `include` and none of `exclude`; see `select_names`."""
-        kept = select_names([layer.path for layer in self], include, exclude)
-        return Layers(tuple(layer for layer in self if layer.path in kept))
-
     def table(self, **columns: Sequence[str]) -> str:
         """One row of geometry per layer, with any further columns."""
         rows = [["layer", "kernel", "strides", "dilation", "groups", "minimum", *columns]]
@@ -99,8 +95,7 @@ class Layers:
             sizes = ["x".join(map(str, s)) or "-" for s in (layer.shape, layer.strides, layer.dilation)]
             extra = [column[index] for column in columns.values()]
             rows.append([layer.name, *sizes, str(layer.groups), str(layer.minimum), *extra])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return aligned(rows)
 
 
 def select_names(names: Iterable[str], include: Patterns = None, exclude: Patterns = None) -> set[str]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import html
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from ortho_jax.reports import figures
 from ortho_jax.reports.analysis import numbered_panel
 from ortho_jax.reports.page import plot
 from ortho_jax.storage import PathLike
+from ortho_jax.training.history import read_history
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ def report(workdir: PathLike) -> Inline:
 
 def learning_curves(workdir: PathLike) -> Inline:
     """A training run's loss, accuracy and excess penalty by epoch."""
-    records = [json.loads(line) for line in Path(workdir, "metrics.jsonl").read_text().splitlines()]
+    records = read_history(workdir)
     panels = []
     for metric in [name for name in ("loss", "accuracy", "excess_penalty") if name in records[0]]:
         keys = {"training": metric, "validation": f"validation_{metric}"}

@@ -15,6 +15,7 @@ from PIL import Image
 from ortho_jax import storage
 from ortho_jax.data import pixels
 from ortho_jax.reports import figures
+from ortho_jax.text import aligned
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,9 +24,7 @@ class Table:
     rows: Sequence[Sequence[str]]
 
     def __str__(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return aligned([self.header, *self.rows])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The three kinds of job in a study. Each returns metrics and curves that JSON can hold."""
 
-import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +16,7 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.models.backbone import Backbone
 from ortho_jax.reports.figures import roc
 from ortho_jax.training.config import override
+from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
 from ortho_jax.transfer import evaluation, metrics
 from ortho_jax.transfer.features import FeatureExtractor
@@ -41,7 +41,7 @@ def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Res
         np.concatenate([t[key] for t in tests]) for key in ("label", "probabilities", "index")
     )
     scores = metrics.score(labels, probabilities.argmax(1), probabilities, data.units[index], data.classes).values
-    history = [json.loads(line) for line in (runs[min(runs)] / "metrics.jsonl").read_text().splitlines()]
+    history = read_history(runs[min(runs)])
     curves: dict[str, Any] = {}
     if "validation_accuracy" in history[0]:
         curves["validation_accuracy"] = [record["validation_accuracy"] for record in history]

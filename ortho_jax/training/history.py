@@ -9,6 +9,8 @@ from ortho_jax import storage
 
 Record = dict[str, float]
 
+_LINES = "metrics.jsonl"
+
 
 def best_epoch(history: Sequence[Record]) -> int:
     """By validation cross-entropy alone, so that runs with and without the penalty are picked alike."""
@@ -24,11 +26,15 @@ def is_finished(history: Sequence[Record], num_epochs: int, patience: int, last_
     return bool(history and patience) and len(history) - max(best_epoch(history), last_decay) >= patience
 
 
+def read_history(workdir: storage.PathLike) -> list[Record]:
+    return [json.loads(line) for line in Path(workdir, _LINES).read_text().splitlines()]
+
+
 class Logs:
     """Writes metrics.jsonl and TensorBoard events. A resumed run leaves no epoch in them twice."""
 
     def __init__(self, workdir: Path, history: Sequence[Record]) -> None:
-        self._lines, self._folder = workdir / "metrics.jsonl", workdir / "tensorboard"
+        self._lines, self._folder = workdir / _LINES, workdir / "tensorboard"
         self._folder.mkdir(exist_ok=True)
         for stale in self._folder.glob("events.out.tfevents.*"):
             stale.unlink()
