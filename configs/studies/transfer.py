@@ -8,12 +8,12 @@ from ortho_jax.configs import ocnn_resnet, ocnn_resnet_small
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
 
-# Each network's name, its image size, and table 3.2's test accuracy without and with the penalty.
+# Each network's name, and table 3.2's test accuracy without and with the penalty.
 NETWORKS = {
-    "resnet50v2": ("ResNet50V2", 32, 0.8209, 0.8355),
-    "densenet121": ("DenseNet121", 32, 0.8536, 0.8601),
-    "inception_v3": ("InceptionV3", 75, 0.8925, 0.8931),
-    "inception_resnet_v2": ("InceptionResNetV2", 75, 0.9045, 0.9076),
+    "resnet50v2": ("ResNet50V2", 0.8209, 0.8355),
+    "densenet121": ("DenseNet121", 0.8536, 0.8601),
+    "inception_v3": ("InceptionV3", 0.8925, 0.8931),
+    "inception_resnet_v2": ("InceptionResNetV2", 0.9045, 0.9076),
 }
 TARGETS = ("brain_mri", "lung_ct")
 
@@ -43,12 +43,10 @@ def get_config(edition="full"):
         config.similarity_layers += ("conv5_block16_2_conv", "conv2d_50", "block17_9_conv")
     arms, claims, published = [], [], []
     for model in trained:
-        name, size, *accuracies = NETWORKS[model]
+        name, *accuracies = NETWORKS[model]
         baseline, ocnn = f"baseline {name}", f"OCNN {name}"
         for arm, weight, accuracy in zip((baseline, ocnn), (0.0, 0.01), accuracies, strict=True):
-            arms.append(
-                Arm(arm, ("cifar10",), {"model.name": model, "data.image_size": size, "penalty.weight": weight})
-            )
+            arms.append(Arm(arm, ("cifar10",), {"model.name": model, "penalty.weight": weight}))
             published.append((f"{arm}|cifar10|trained|accuracy", accuracy))
         key = "cifar10|trained|accuracy"
         claims.append(Claim(f"The penalty raises {name}'s CIFAR-10 accuracy", f"{ocnn}|{key}", f"{baseline}|{key}"))
