@@ -29,7 +29,8 @@ def get_config(edition="full"):
         config.train.optimizer.decay_epochs = (6,)
     config.update(targets=targets, recipes=("svm", "default"))
     config.update(transfer_folds=config.train.data.num_folds, transfer_size=config.train.data.image_size)
-    weights = (0.001, 0.01) if small else (0.0001, 0.001, 0.01, 0.1)
+    # This network starts with a penalty of 7e8, so only a tiny weight leaves the task's loss a say.
+    weights = (1e-9, 0.001, 0.01) if small else (1e-9, 1e-7, 1e-5, 0.001, 0.01)
     config.arms = (
         Arm("frozen", features="frozen"),
         Arm("fine-tuned", targets),
