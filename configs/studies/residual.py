@@ -45,7 +45,8 @@ def get_config(edition="full"):
                 field: flat_fields(own)[field] for field in differences(config.train.to_dict(), own.to_dict())
             }
     arms, claims = [], []
-    accuracy, deep = "cifar10|trained|accuracy", "cifar10|similarity|last_third"
+    accuracy = "cifar10|trained|accuracy"
+    early, deep = "cifar10|similarity|first_third", "cifar10|similarity|last_third"
     for name, changes in NETWORKS.items():
         baseline, ocnn = f"baseline {name}", f"OCNN {name}"
         for arm, weight in ((baseline, 0.0), (ocnn, 0.01)):
@@ -53,6 +54,7 @@ def get_config(edition="full"):
             arms.append(Arm(arm, ("cifar10",), own, num_seeds=int(small and "Dense" in name)))
         claims += [
             Claim(f"The penalty raises {name}'s accuracy", f"{ocnn}|{accuracy}", f"{baseline}|{accuracy}"),
+            Claim(f"The penalty makes {name}'s early maps less alike", f"{baseline}|{early}", f"{ocnn}|{early}"),
             Claim(f"The penalty makes {name}'s deep maps less alike", f"{baseline}|{deep}", f"{ocnn}|{deep}"),
         ]
     for linked, plain in (("ResNet50V2", "Plain50"), ("DenseNet121", "unconnected DenseNet121")):

@@ -108,7 +108,7 @@ def _scores_figure(
     values = _values(measurements)
     claimed = dict.fromkeys(key.partition("|")[2] for claim in claims for key in (claim.higher, claim.lower))
     panels = {
-        what.replace("|", ", ", 1).replace("|", "\n"): found
+        what.replace("|", ", ", 1).replace("|", "\n").replace("_", " "): found
         for what in claimed
         if (found := {arm: values[f"{arm}|{what}"] for arm in styles if values[f"{arm}|{what}"]})
     }
@@ -125,17 +125,23 @@ def _curve_figures(
         drawn["learning"] = figures.line_panels(panels, styles, "epoch", "validation accuracy")
     if rocs := _curves(measurements, "roc"):
         drawn["roc"] = figures.roc_panels([Panel(data, curves) for data, curves in rocs.items()], styles)
-    if depths := _curves(measurements, "over_depth"):
-        panels = [analysis.numbered_panel(data, curves) for data, curves in depths.items()]
-        drawn["similarity_over_depth"] = figures.line_panels(
-            panels, styles, "convolution, by depth", "mean absolute correlation"
-        )
+    depths, depth_panels = _curves(measurements, "over_depth"), []
     for data, densities in _curves(measurements, "densities").items():
-        present = [layer for layer in layers if any(layer in own for own in densities.values())]
-        shown = present or analysis.spread(list(next(iter(densities.values()))))
-        drawn[f"similarity_{data}"] = analysis.density_figure(densities, shown, styles)
+        # Only networks that end in the same layer have layers and depths to compare.
+        families: dict[str, dict[str, Any]] = collections.defaultdict(dict)
+        for arm, own in densities.items():
+            families[list(own)[-1]][arm] = own
+        for index, family in enumerate(families.values(), 1):
+            names = list(next(iter(family.values())))
+            shown = [layer for layer in layers if layer in names] or analysis.spread(names)
+            drawn[f"similarity_{data}_{index}"] = analysis.density_figure(family, shown, styles)
+            depth_panels.append(analysis.numbered_panel(data, {arm: depths[data][arm] for arm in family}))
+    if depth_panels:
+        drawn["similarity_over_depth"] = figures.line_panels(
+            depth_panels, styles, "convolution, by depth", "mean absolute correlation"
+        )
     return [
-        plot(figure, f"{name.replace('_', ' ', 2).capitalize()}; each arm's first seed.", folder / f"{name}.svg")
+        plot(figure, f"{name.replace('_', ' ').capitalize()}; each arm's first seed.", folder / f"{name}.svg")
         for name, figure in drawn.items()
     ]
 
