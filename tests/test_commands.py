@@ -120,10 +120,10 @@ def test_ready_made_features(tmp_path, capsys):
         "size,tone,label\n" + "".join(f"{i % 2 * 9 + i / 9},{i % 5},{i % 2}\n" for i in range(20))
     )
     assert main(["transfer", f"--data={tmp_path / 'f.csv'}", f"--workdir={tmp_path / 'out'}"]) == 0
-    (tmp_path / "new.csv").write_text("tone,size\n1,10\n2,0\n")
+    (tmp_path / "new.csv").write_text("tone,size\n1,10\n2,0\n1e9,10\n-1e9,10\n")
     capsys.readouterr()
     assert main(["predict", f"--model={tmp_path / 'out'}", f"--data={tmp_path / 'new.csv'}"]) == 0
-    assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == ["1", "0"]
+    assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == list("1011")
 
 
 def test_analyze(backbones, scans, tmp_path):

@@ -109,6 +109,14 @@ def test_ridge_agrees_with_scikit_learn(shape, dtype):
     assert_close(fit.score(features), expected(slice(None)) - lean, 1e-4)
 
 
+def test_a_feature_that_barely_varies_in_training_cannot_decide_a_score():
+    labels = np.arange(80) % 2
+    features = noise(80, 200) + 0.5 * labels[:, None]
+    features[:, :20] *= 1e-6
+    features[np.arange(20), np.arange(20)] = 1  # Each is all but silent, except in one image.
+    assert evaluate(features, labels).metrics["accuracy"] == 1
+
+
 def test_probabilities_are_calibrated():
     labels = (np.arange(1500) % 5 == 0).astype(int)
     features = noise(1500, 10)

@@ -74,6 +74,7 @@ class Classifier:
             f"{part}/{name}": array
             for part in ("model", "calibration")
             for name, array in vars(getattr(self, part)).items()
+            if array is not None
         }
         rules = {name: getattr(self.options, name) for name in ("modality", "window", "magnification")}
         description = {"classes": self.classes, "feature_names": self.feature_names, "regions": self.regions}
@@ -95,7 +96,8 @@ def load_classifier(folder: storage.PathLike, module: str = "") -> Classifier:
             raise InputError(f"{folder / BACKBONE_NAME} is not the network that this classifier was fitted on.")
         extractor = FeatureExtractor(backbone, **stored["settings"])
     model, calibration = (
-        Linear(arrays[f"{part}/weights"], arrays[f"{part}/intercept"]) for part in ("model", "calibration")
+        Linear(arrays[f"{part}/weights"], arrays[f"{part}/intercept"], arrays.get(f"{part}/bounds"))
+        for part in ("model", "calibration")
     )
     return Classifier(
         tuple(description["classes"]),

@@ -9,13 +9,17 @@ from scipy import optimize, special
 
 @dataclasses.dataclass(frozen=True)
 class Linear:
-    """Scores = features @ weights + intercept, one column per class. The highest wins."""
+    """Scores = features @ weights + intercept, one column per class. The highest wins.
+
+    With `bounds`, of shape `(2, features)`, each feature is first clipped to them.
+    """
 
     weights: np.ndarray
     intercept: np.ndarray
+    bounds: np.ndarray | None = None
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weights + self.intercept
+        return (features if self.bounds is None else features.clip(*self.bounds)) @ self.weights + self.intercept
 
     def used(self) -> np.ndarray:
         """Which features have a weight for any class."""

@@ -58,8 +58,8 @@ _GRID = "from 0.02 to 0.10 in steps of 0.005"
 RECIPES = {
     "default": Recipe(
         ridge.fit_ridge,
-        "Features were standardised and classified by ridge regression with classes weighted equally, "
-        "its strength chosen by the inner folds' class-balanced squared error.",
+        "Features were clipped to their training range, standardised, and classified by ridge regression with "
+        "classes weighted equally, its strength chosen by the inner folds' class-balanced squared error.",
         rich_features=True,
     ),
     "svm": Recipe(

@@ -68,7 +68,9 @@ def fit_ridge(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Fi
     weights = np.array([balanced_weights(labels, subset) for subset in subsets])
     centre = features.mean(0)
     design = features - centre
-    deviations = np.sqrt(np.einsum("ij,ij->j", design, design) / len(design)) * (np.ptp(features, axis=0) > 0)
+    # A feature that barely varies here gets a huge coefficient, so new examples are held to this range.
+    bounds = np.stack([features.min(0), features.max(0)])
+    deviations = np.sqrt(np.einsum("ij,ij->j", design, design) / len(design)) * (bounds[0] < bounds[1])
     scale = np.divide(1, deviations, out=np.zeros_like(deviations), where=deviations > 0)
     design *= scale
     mix, scores = _ridge_models(design, labels, weights)
@@ -80,4 +82,4 @@ def fit_ridge(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Fi
     coefficients = (mix[best, -1] @ design * scale).T
     intercept = -np.average(features @ coefficients, 0, weights[-1]) - lean[best, 0]
     choices = {"ridge_strength": STRENGTHS[best], "features_retained": features.shape[1]}
-    return Fit(Linear(coefficients, intercept), unseen[best] - lean[best], choices)
+    return Fit(Linear(coefficients, intercept, bounds), unseen[best] - lean[best], choices)
