@@ -86,13 +86,19 @@ def line_panels(
 
 @matplotlib.rc_context(_STYLE)
 def dot_panels(panels: Mapping[str, Mapping[str, Sequence[float]]], styles: Styles, columns: int = 3) -> Figure:
-    """By title, a row of dots for each name, with a bar at their mean."""
+    """By title, a row of dots for each name, with a bar at their mean.
+
+    Panels whose titles end in the same line share a scale.
+    """
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
     names = [name for name in styles if any(name in panel for panel in panels.values())]
     figure = Figure((2.2 + 2.6 * columns, (0.7 + 0.2 * len(names)) * rows), layout="constrained")
+    scales: dict[str, Any] = {}
     for index, (title, panel) in enumerate(panels.items()):
-        axes = figure.add_subplot(rows, columns, index + 1, title=title, ylim=(len(names) - 0.5, -0.5))
+        metric = title.splitlines()[-1]
+        axes = scales[metric] = figure.add_subplot(rows, columns, index + 1, title=title, sharex=scales.get(metric))
+        axes.set_ylim(len(names) - 0.5, -0.5)
         axes.set_yticks(range(len(names)), names if index % columns == 0 else [""] * len(names))
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.grid(axis="y", color="#eeeeee")
