@@ -133,14 +133,14 @@ def fresh_results(workdir: Path, overwrite: bool, mark: str) -> Iterator[None]:
 def staged(workdir: Path, optional: Sequence[str] = ()) -> Iterator[Path]:
     """A folder whose files enter a claimed workdir once all are written, so a failure keeps the earlier ones.
 
-    The workdir loses those of the `optional` files that were not written this time.
+    Of the files that match an `optional` pattern, the workdir loses those that were not written this time.
     """
     folder = workdir / ".partial"
     shutil.rmtree(folder, ignore_errors=True)
     try:
         yield folder
-        for name in ("results.json", *optional):
-            (workdir / name).unlink(missing_ok=True)
+        for path in [path for pattern in ("results.json", *optional) for path in workdir.glob(pattern)]:
+            path.unlink()
         # results.json comes last, because it marks the other files as whole.
         for path in sorted(folder.rglob("*"), key=lambda path: (path.name == "results.json", path)):
             target = workdir / path.relative_to(folder)

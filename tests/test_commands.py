@@ -132,6 +132,8 @@ def test_analyze(backbones, scans, tmp_path):
     layers = rows(tmp_path / "layers.csv")
     assert len(layers) == 2 * 21 and all(0 <= float(row["mean_similarity"]) <= 1 for row in layers)
     assert (tmp_path / "report.html").read_text().count("<img") == len(list((tmp_path / "figures").glob("*.svg"))) == 5
+    assert main(["analyze", f"--data={scans}", flags[0], f"--workdir={tmp_path}", "--overwrite"]) == 0
+    assert len(list((tmp_path / "figures").glob("*.svg"))) == 4
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def run_analysis(
         config = {"data": source, "backbones": backbones, "image_size": image_size}
         metrics = {f"{label}/{name}": value for label, a in analyses.items() for name, value in a.metrics.items()}
         by_layer = {label: layer_numbers(analysis) for label, analysis in analyses.items()}
-        with storage.staged(workdir) as folder:
+        with storage.staged(workdir, optional=("figures/classes_*.svg",)) as folder:
             if report:
                 report(analyses, folder)
             storage.write_json(folder / "config.json", {"config": config})
