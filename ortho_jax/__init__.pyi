@@ -1,7 +1,7 @@
 from . import models as models
 from .errors import InputError as InputError
 from .penalty.convolution import self_convolution as self_convolution
-from .penalty.discovery import declare_layers as declare_layers
+from .penalty.declaration import declare_layers as declare_layers
 from .penalty.discovery import find_layers as find_layers
 from .penalty.initializers import orthogonal_kernel_init as orthogonal_kernel_init
 from .penalty.kernel import kernel_penalty as kernel_penalty

@@ -10,7 +10,7 @@ import optax
 import pytest
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from support import assert_close, reference_penalty
+from support import assert_close, random_kernel, reference_penalty
 
 import ortho_jax
 from ortho_jax import InputError, declare_layers, find_layers, layer_penalties, orthogonal_penalty
@@ -84,9 +84,27 @@ class RawConv(nn.Module):
         return jax.lax.conv_general_dilated(x, weights, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
+class BorrowedKernel(nn.Module):
+    """Stores its kernel flat, and has another module convolve with it."""
+
+    @nn.compact
+    def __call__(self, x):
+        flat, inner = self.param("w", nn.initializers.ones, (36, 4)), nn.Conv(4, (3, 3), use_bias=False, parent=None)
+        return inner.apply({"params": {"kernel": flat.reshape(3, 3, 4, 4)}}, x)
+
+
+class StandardisedConv(nn.Conv):
+    def param(self, *args, **kwargs):
+        value = super().param(*args, **kwargs)
+        return value - value.mean()
+
+
 @pytest.mark.parametrize(
     ("odd", "reason"),
     [
+        (lambda x: BorrowedKernel(name="odd")(x), "custom module"),
+        (lambda x: nn.jit(RawConv)(name="odd")(x), "custom module"),
+        (lambda x: StandardisedConv(4, (3, 3), name="odd")(x), "normalised"),
         (lambda x: RawConv(name="odd")(x), "custom module"),
         (lambda x: nn.ConvLocal(4, (3, 3), name="odd")(x), "share its weights"),
         (lambda x: nn.Conv(4, (3, 3), mask=np.ones((3, 3, 4, 4)), name="odd")(x), "masked"),
@@ -104,6 +122,43 @@ def test_a_convolution_that_cannot_be_handled_is_an_error(odd, reason):
     with pytest.raises(InputError, match=reason):
         find_layers(Model(), IMAGES)
     assert [layer.name for layer in find_layers(Model(), IMAGES, exclude="odd")] == ["fine"]
+
+
+def test_jitted_modules_are_found_although_their_traces_are_cached():
+    jitted = nn.jit(Cell)
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jitted(name="b")(*jitted(name="a")(x, None))
+
+    Model().init(KEY, IMAGES)
+    assert [layer.name for layer in find_layers(Model(), IMAGES)] == ["a/conv", "b/conv"]
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_declared_transposed_convolutions_match_their_operator(groups):
+    model = eqx.nn.ConvTranspose1d(4, 6, 4, stride=2, groups=groups, use_bias=False, key=KEY)
+    operator = np.array(jax.jacfwd(model)(jnp.zeros((4, 9)))).reshape(-1, 4, 9)
+    residual = np.einsum("oc,odn->cdn", operator[:, :, 4], operator)
+    residual[:, :, 4] -= np.eye(4)
+    settings = {"*": {"strides": 2, "groups": groups}, "weight": {"transposed": True}}
+    assert_close(orthogonal_penalty(model, declare_layers(model, settings, layout="OIH")), np.sum(residual**2))
+
+
+def test_transposed_kernels_start_at_the_minimum():
+    model = nn.ConvTranspose(2, (4, 4), (2, 2), kernel_init=ortho_jax.orthogonal_kernel_init(2, transposed=True))
+    assert orthogonal_penalty(model.init(KEY, IMAGES), find_layers(model, IMAGES)) < 1e-9
+
+
+def test_found_and_declared_layers_add_up():
+    model = nn.Sequential([nn.Conv(4, (1, 1)), RawConv()])
+    params = model.init(KEY, IMAGES)["params"]
+    declared = declare_layers(params, {"layers_1/w": {}}, layout="HWIO")
+    layers = find_layers(model, IMAGES, exclude="layers_1") + declared + declared
+    assert [layer.path for layer in layers] == ["layers_0/kernel", "layers_1/w"]
+    with pytest.raises(InputError, match="Known: strides"):
+        declare_layers(params, {"layers_1/w": {"stride": 2}}, layout="HWIO")
 
 
 def test_parameters_of_another_model_are_refused(zoo):
@@ -133,8 +188,11 @@ def test_nnx(nnx):
     for tree in (model, nnx.state(model, nnx.Param)):
         assert layer_penalties(tree, layers) == pytest.approx(expected, rel=1e-5)
     assert_close(nnx.grad(orthogonal_penalty)(model, layers)["down"]["kernel"][...], gradient)
-    model.raw = nnx.Param(jnp.ones((3, 3, 2, 2)))
-    with pytest.raises(InputError, match="raw is in a custom module"):
+    with pytest.raises(InputError, match="got exlude"):
+        find_layers(model, exlude="down")
+    model.raw = nnx.List([nnx.Param(jnp.ones((3, 3, 2, 2)))])
+    model.scaled = nnx.WeightNorm(nnx.Sequential(nnx.Conv(2, 2, 3, rngs=nnx.Rngs(0))), rngs=nnx.Rngs(0))
+    with pytest.raises(InputError, match=r"raw/0 is in a custom module.*normalised"):
         find_layers(model)
 
 
@@ -178,6 +236,33 @@ def test_optax_transform_gives_the_updates_of_the_loss_term(weight):
     chained = run(optax.chain(ortho_jax.add_orthogonal_penalty(weight, layers), optax.adam(0.01)), in_loss=0)
     assert_close(chained, run(optax.adam(0.01), in_loss=1))
     assert np.abs(chained - run(optax.adam(0.01), in_loss=0)).max() > 1e-3
+
+
+def test_optax_transform_with_injected_weight_and_whole_variables():
+    model = nn.Conv(3, (3, 3))
+    variables, layers = model.init(KEY, IMAGES), find_layers(model, IMAGES)
+    transform = optax.inject_hyperparams(ortho_jax.add_orthogonal_penalty)(weight=1.0, layers=layers)
+    updates, _ = transform.update(optax.tree.zeros_like(variables["params"]), transform.init(variables), variables)
+    assert_close(updates["kernel"], reference_penalty(variables["params"]["kernel"], (1, 1))[1])
+
+
+@pytest.mark.parametrize("criterion", ["conv", "srip"])
+def test_shares_under_shard_map_give_every_device_the_whole_gradient(criterion):
+    params = {"a": random_kernel((3, 2, 4)), "b": random_kernel((1, 4, 3))}
+    layers, mesh = declare_layers(params, {"*": {}}, layout="HIO"), Mesh(np.array(jax.devices()), ("i",))
+    gradient = jax.grad(lambda p: jax.lax.psum(ortho_jax.penalty_share(p, layers, "i", criterion=criterion), "i"))
+    actual = jax.jit(jax.shard_map(gradient, mesh=mesh, in_specs=P(), out_specs=P()))(params)
+    for name, expected in jax.grad(orthogonal_penalty)(params, layers, criterion=criterion).items():
+        for shard in actual[name].addressable_shards:
+            assert_close(shard.data, expected, 1e-4)
+
+
+def test_a_stack_sharded_by_layer():
+    stack = random_kernel((4, 3, 2, 2))
+    layers, mesh = declare_layers({"w": stack}, {"w": {}}, layout="NHIO"), jax.make_mesh((4,), ("i",))
+    with jax.set_mesh(mesh):
+        value = jax.jit(orthogonal_penalty)({"w": jax.device_put(stack, P("i"))}, layers)
+    assert_close(value, sum(reference_penalty(kernel, (1,))[0] for kernel in stack))
 
 
 def test_devices_share_the_penalty_out(zoo):

@@ -32,7 +32,8 @@ def srip(kernel: jax.Array, groups: int, precision: lax.PrecisionLike) -> jax.Ar
             return image / jnp.maximum(jnp.linalg.norm(image), 1e-30)
 
         start = jax.random.normal(jax.random.key(0), (len(gram),), gram.dtype)
-        vector = lax.fori_loop(0, _POWER_ITERATIONS, iterate, start)
+        # The first step is outside, so that under `shard_map` the loop's input varies as its output does.
+        vector = lax.fori_loop(1, _POWER_ITERATIONS, iterate, iterate(0, start))
         # As a bilinear form, because a norm has no gradient at an orthogonal kernel.
         return iterate(0, vector) @ jnp.matmul(residual, vector, precision=precision)
 

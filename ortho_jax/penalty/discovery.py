@@ -1,8 +1,9 @@
 """Finds a model's convolutions and their geometry, which its parameters alone do not show."""
 
+import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -10,8 +11,8 @@ import jax
 import jax.extend.core
 import numpy as np
 
-from ortho_jax.errors import InputError
-from ortho_jax.penalty.geometry import PerAxis, check_kernel, per_axis
+from ortho_jax.errors import InputError, listing
+from ortho_jax.penalty.declaration import make_layer
 from ortho_jax.penalty.layers import Layer, Layers, Patterns, select_names
 from ortho_jax.penalty.tree import PyTree, named_leaves
 
@@ -19,6 +20,8 @@ from ortho_jax.penalty.tree import PyTree, named_leaves
 Findings = dict[str, Layer | str]
 
 _CUSTOM = "is in a custom module; describe it with declare_layers"
+_NORMALISED = "is normalised before use"
+_RESTACKED = "is not stacked along its first axis; describe it with declare_layers"
 
 
 def find_layers(
@@ -33,8 +36,8 @@ def find_layers(
 
     Args:
       model: a Linen or NNX module.
-      *call_args: what `model.init` takes after the key; `jax.ShapeDtypeStruct` will do for an
-        array. An NNX model needs none.
+      *call_args: what you gave `model.init` after the key, so that it reaches the same layers.
+        `jax.ShapeDtypeStruct` will do for an array. An NNX model needs none.
       include: shell-style patterns for the layers to keep; by default, all.
       exclude: patterns for the layers to leave out.
       dense: whether to take dense layers too. Attention projections are never taken.
@@ -53,50 +56,17 @@ def find_layers(
         findings = _search_linen(model, call_args, call_kwargs, dense)
     else:
         findings = _search_nnx(model, dense)
+        if call_kwargs:
+            raise InputError(f"An NNX model takes only include, exclude and dense; got {listing(call_kwargs)}.")
     kept = select_names(findings, include, exclude)
     problems = [f"{path} {why}" for path, why in findings.items() if path in kept and isinstance(why, str)]
     if problems:
         raise InputError(f"Cannot penalise every convolution: {'; '.join(problems)}. Or pass exclude=.")
-    if not kept:
+    if not findings:
         raise InputError("The model has no convolution to penalise. For dense layers, pass dense=True.")
+    if not kept:
+        raise InputError("Every layer is excluded.")
     return Layers(tuple(v for path, v in findings.items() if path in kept and isinstance(v, Layer)))
-
-
-def declare_layers(params: PyTree, kernels: Mapping[str, Mapping[str, Any]], *, layout: str) -> Layers:
-    """Describes the convolutions of any pytree, such as an Equinox model or Haiku parameters.
-
-    Args:
-      params: the tree.
-      kernels: for each pattern of leaf paths, any of `strides`, `dilation`, `groups` and `layout`.
-        Where patterns overlap, the later one wins.
-      layout: one letter per stored axis: "I" for inputs, "O" for outputs, "N" for stacked layers
-        and any other for space. Flax and Haiku use "HWIO", Equinox "OIHW". For a transposed
-        convolution, write "O" on its input axis and "I" on its output axis.
-
-    >>> params = {"stem": {"w": np.zeros((8, 3, 5, 5))}}
-    >>> declare_layers(params, {"stem/w": {"strides": 2}}, layout="OIHW")[0].kernel_shape
-    (5, 5, 3, 8)
-    """
-    leaves = named_leaves(params)
-    layers = {
-        path: _layer(path, np.shape(leaves[path]), **{"layout": layout, **geometry})
-        for pattern, geometry in kernels.items()
-        for path in select_names(leaves, pattern)
-    }
-    return Layers(tuple(layers[path] for path in leaves if path in layers))
-
-
-def _layer(
-    path: str, shape: tuple[int, ...], layout: str, strides: PerAxis = 1, dilation: PerAxis = 1, groups: int = 1
-) -> Layer:
-    if len(layout) != len(shape) or layout.count("I") != 1 or layout.count("O") != 1:
-        raise InputError(f"{path} has shape {shape}, which does not fit the layout {layout!r}.")
-    order = {"N": 0, "I": 2, "O": 3}
-    axes = tuple(sorted(range(len(shape)), key=lambda axis: order.get(layout[axis], 1)))
-    check_kernel([shape[axis] for axis in axes], groups)
-    rank = sum(letter not in order for letter in layout)
-    steps, gaps = per_axis(strides, rank, "strides"), per_axis(dilation, rank, "dilation")
-    return Layer(path, tuple(shape), steps, gaps, groups, axes)
 
 
 def _describe(module: Any, path: str, shape: tuple[int, ...]) -> Layer | str:
@@ -108,20 +78,23 @@ def _describe(module: Any, path: str, shape: tuple[int, ...]) -> Layer | str:
     if np.any(np.asarray(getattr(module, "input_dilation", None) or 1) != 1):
         return "dilates its input; use ConvTranspose"
     if shape[stacked:-2] != sizes:
-        return "is not stacked along its first axis; describe it with declare_layers"
-    # A transposed convolution is orthogonal exactly when the convolution it transposes is.
-    channels = "IO" if getattr(module, "transpose_kernel", True) else "OI"
-    return _layer(
+        return _RESTACKED
+    return make_layer(
         path,
         shape,
-        "N" * stacked + "S" * len(sizes) + channels,
+        "N" * stacked + "S" * len(sizes) + "IO",
         getattr(module, "strides", 1),
         getattr(module, "kernel_dilation", 1),
         getattr(module, "feature_group_count", 1),
+        # With `transpose_kernel`, the kernel is stored as the plain convolution's already.
+        transposed=not getattr(module, "transpose_kernel", True),
     )
 
 
-def _search_linen(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dense: bool) -> Findings:
+def _trace_init(
+    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[jax.extend.core.Jaxpr, dict[str, tuple[int, ...]], list[nn.Module], list[str]]:
+    """The program of `model.init`, its parameters' shapes, and each call's module and scope."""
     called: list[nn.Module] = []
     scopes: list[str] = []
 
@@ -143,14 +116,29 @@ def _search_linen(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
             return model.init(kwargs.pop("rngs", jax.random.key(0)), *args, **kwargs).get("params", {})
 
     program, params = jax.make_jaxpr(initialise, return_shape=True)(abstract)
-    shapes = {path: leaf.shape for path, leaf in named_leaves(params).items()}
+    return program.jaxpr, {path: leaf.shape for path, leaf in named_leaves(params).items()}, called, scopes
+
+
+def _scope_of(path: str) -> str:
+    return path[: path.rfind("/") + 1]
+
+
+def _search_linen(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], dense: bool) -> Findings:
+    program, shapes, called, scopes = _trace_init(model, args, kwargs)
+    # `nn.jit` does not call a module that it has traced before. Doing without jit is slower, and unrolls scans.
+    if set(map(_scope_of, shapes)) - set(scopes):
+        with jax.disable_jit():
+            program, shapes, called, scopes = _trace_init(model, args, kwargs)
     # A scan stacks along the first axis and then transposes, which shapes alone may not reveal.
     moved = {id(eqn.outvars[0]) for eqn in program.eqns if eqn.primitive.name == "transpose"}
-    restacked = {path for path, var in zip(shapes, program.jaxpr.outvars, strict=True) if id(var) in moved}
-    convolving = set(_convolving_calls(program.jaxpr))
+    restacked = {path for path, var in zip(shapes, program.outvars, strict=True) if id(var) in moved}
+    convolving = set(_kernel_sizes(program))
     known = (nn.Conv, nn.ConvTranspose, *([nn.Dense] if dense else []))
     findings: Findings = {}
     rescaled: list[str] = []
+    suspects: list[str] = []
+    linear = nn.Dense | nn.DenseGeneral | nn.Embed
+    matrices = {scope for module, scope in zip(called, scopes, strict=True) if isinstance(module, linear)}
     for index, (module, scope) in enumerate(zip(called, scopes, strict=True)):
         path = f"{scope}kernel"
         if isinstance(module, nn.WeightNorm | nn.SpectralNorm):
@@ -160,24 +148,28 @@ def _search_linen(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any
         elif isinstance(module, known) and path in shapes:
             findings[path] = _describe(module, path, shapes[path])
             if path in restacked and len(shapes[path]) > np.size(getattr(module, "kernel_size", ())) + 2:
-                findings[path] = "is not stacked along its first axis; describe it with declare_layers"
-            if scope.startswith(tuple(rescaled)):
-                findings[path] = "is normalised before use"
-        elif index in convolving:
-            own = [name for name in shapes if name.startswith(scope) and "/" not in name.removeprefix(scope)]
-            findings |= {name: _CUSTOM for name in own if len(shapes[name]) > 2}
-    return findings
+                findings[path] = _RESTACKED
+            # Weight standardisation is usually written as a `Conv` with its own `param`.
+            if scope.startswith(tuple(rescaled)) or type(module).param is not nn.Module.param:
+                findings[path] = _NORMALISED
+        elif sizes := {size for caller, size in convolving if caller == index}:
+            # A hand-written convolution's kernel is its module's own, or else shows by its size, perhaps stacked.
+            for name, shape in shapes.items():
+                own, fits = _scope_of(name) == scope, sizes & {math.prod(shape), math.prod(shape[1:])}
+                if (own and len(shape) > 2) or (fits and len(shape) > 1 and _scope_of(name) not in matrices):
+                    suspects.append(name)
+    return findings | {name: _CUSTOM for name in suspects if name not in findings}
 
 
-def _convolving_calls(program: jax.extend.core.Jaxpr, caller: int = -1) -> Iterator[int]:
-    """The innermost module call around each convolution primitive."""
+def _kernel_sizes(program: jax.extend.core.Jaxpr, caller: int = -1) -> Iterator[tuple[int, int]]:
+    """For each convolution primitive, the innermost module call around it and the size of its kernel."""
     for equation in program.eqns:
         calls = re.findall(r"ortho_call_(\d+)", str(equation.source_info.name_stack))
         innermost = int(calls[-1]) if calls else caller
         if equation.primitive.name == "conv_general_dilated":
-            yield innermost
+            yield innermost, np.size(equation.invars[1].aval)  # type: ignore[arg-type]
         for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            yield from _convolving_calls(inner, innermost)
+            yield from _kernel_sizes(inner, innermost)
 
 
 def _search_nnx(model: Any, dense: bool) -> Findings:
@@ -191,8 +183,8 @@ def _search_nnx(model: Any, dense: bool) -> Findings:
         path, module = "/".join(map(str, keys)), modules.get(keys[:-1])
         if isinstance(module, known) and keys[-1] == "kernel":
             findings[path] = _describe(module, path, param.shape)
-            if isinstance(modules.get(keys[:-2]), nnx.WeightNorm | nnx.SpectralNorm):
-                findings[path] = "is normalised before use"
-        elif np.ndim(param.get_value()) > 2 and not type(module).__module__.startswith("flax."):
+            if any(isinstance(modules.get(keys[:n]), nnx.WeightNorm | nnx.SpectralNorm) for n in range(len(keys))):
+                findings[path] = _NORMALISED
+        elif np.ndim(param.get_value()) > 2 and not type(module).__module__.startswith("flax.nnx.nn."):
             findings[path] = _CUSTOM
     return findings

@@ -55,3 +55,13 @@ def fold_strides(kernel: jax.Array, strides: Sequence[int]) -> jax.Array:
 def split_groups(kernel: jax.Array, groups: int) -> jax.Array:
     """`(*spatial, in, out)` to `(groups, *spatial, in, out / groups)`."""
     return jnp.moveaxis(kernel.reshape(*kernel.shape[:-1], groups, -1), -2, 0)
+
+
+def adjoint_shape(shape: Sequence[int], groups: int) -> tuple[int, ...]:
+    return (*shape[:-2], shape[-1] // groups, shape[-2] * groups)
+
+
+def adjoint(kernel: jax.Array, groups: int) -> jax.Array:
+    """Swaps inputs and outputs within each group, which turns a transposed convolution into a plain one."""
+    grouped = kernel.reshape(*kernel.shape[:-1], groups, -1)
+    return grouped.swapaxes(-3, -1).reshape(adjoint_shape(kernel.shape, groups))

@@ -12,9 +12,9 @@ from ortho_jax.penalty.geometry import PerAxis
 
 
 def orthogonal_kernel_init(
-    strides: PerAxis = 1, *, dilation: PerAxis = 1, groups: int = 1
+    strides: PerAxis = 1, *, dilation: PerAxis = 1, groups: int = 1, transposed: bool = False
 ) -> jax.nn.initializers.Initializer:
-    """A `kernel_init` for a convolution with this geometry.
+    """A `kernel_init` for a convolution with this geometry; `transposed` is for `ConvTranspose`.
 
     A random orthogonal matrix fills the central taps that no stride makes overlap, and the rest
     are zero. At stride 1 this is the delta-orthogonal kernel of Xiao et al. 2018.
@@ -27,7 +27,7 @@ def orthogonal_kernel_init(
 
     def init(key: jax.Array, shape: Sequence[int], dtype: Any = None, out_sharding: Any = None) -> jax.Array:
         geometry.check_kernel(shape, groups)
-        *sizes, inputs, outputs = shape
+        *sizes, inputs, outputs = geometry.adjoint_shape(shape, groups) if transposed else shape
         steps = geometry.per_axis(strides, len(sizes), "strides")
         gaps = geometry.per_axis(dilation, len(sizes), "dilation")
         window = geometry.phase_counts(sizes, geometry.tap_strides(steps, gaps))
@@ -35,6 +35,7 @@ def orthogonal_kernel_init(
         centre = jnp.moveaxis(matrices, 0, 1).reshape(*window, inputs, outputs)
         margins = [((size - w) // 2, (size - w + 1) // 2) for size, w in zip(sizes, window, strict=True)]
         kernel = jnp.pad(centre, [*margins, (0, 0), (0, 0)]).astype(dtype or jnp.float32)
+        kernel = geometry.adjoint(kernel, groups) if transposed else kernel
         return kernel if out_sharding is None else jax.device_put(kernel, out_sharding)
 
     return init

@@ -25,7 +25,8 @@ class Layer:
       dilation: one per spatial axis.
       groups: feature groups.
       axes: the stored axes in the order `(*stack, *spatial, in, out)`, where `stack` holds the
-        layers of a scan. For a transposed convolution, `in` and `out` are those of its adjoint.
+        layers of a scan.
+      transposed: whether the layer is the transpose of the convolution to penalise.
     """
 
     path: str
@@ -34,6 +35,7 @@ class Layer:
     dilation: tuple[int, ...]
     groups: int
     axes: tuple[int, ...]
+    transposed: bool = False
 
     @property
     def name(self) -> str:
@@ -42,8 +44,9 @@ class Layer:
 
     @property
     def kernel_shape(self) -> tuple[int, ...]:
-        """`(*spatial, in, out)`."""
-        return tuple(self.shape[axis] for axis in self.axes[-len(self.strides) - 2 :])
+        """`(*spatial, in, out)` of the convolution to penalise."""
+        shape = tuple(self.shape[axis] for axis in self.axes[-len(self.strides) - 2 :])
+        return geometry.adjoint_shape(shape, self.groups) if self.transposed else shape
 
     @property
     def copies(self) -> int:
@@ -61,7 +64,9 @@ class Layer:
         """The stored array as `(copies, *spatial, in, out)`."""
         if stored.shape != self.shape:
             raise InputError(f"{self.path} has shape {stored.shape}, but its layer has {self.shape}.")
-        return stored.transpose(self.axes).reshape(self.copies, *self.kernel_shape)
+        ordered = stored.transpose(self.axes)
+        ordered = geometry.adjoint(ordered, self.groups) if self.transposed else ordered
+        return ordered.reshape(self.copies, *self.kernel_shape)
 
 
 @jax.tree_util.register_static
@@ -79,6 +84,10 @@ class Layers:
 
     def __getitem__(self, index: int) -> Layer:
         return self.layers[index]
+
+    def __add__(self, other: "Layers") -> "Layers":
+        """The layers of both. Where both describe a kernel, the second wins."""
+        return Layers(tuple({layer.path: layer for layer in (*self, *other)}.values()))
 
     def __str__(self) -> str:
         return self.table()

@@ -8,14 +8,18 @@ import jax.numpy as jnp
 
 from ortho_jax.errors import InputError
 from ortho_jax.penalty.layers import Layers
-from ortho_jax.penalty.tree import PyTree, locate, named_leaves, orthogonal_penalty, path_name
+from ortho_jax.penalty.tree import PyTree, gather_kernels, locate, orthogonal_penalty, path_name
 
 if TYPE_CHECKING:
     import optax
 
 
 def add_orthogonal_penalty(
-    weight: float | Callable[[Any], Any], layers: Layers, method: str = "auto", **options: Any
+    weight: float | Callable[[Any], Any],
+    layers: Layers,
+    method: str = "auto",
+    criterion: str = "conv",
+    precision: jax.lax.PrecisionLike = "highest",
 ) -> "optax.GradientTransformation":
     """Adds the gradient of `weight * orthogonal_penalty(params, layers)` to the gradients.
 
@@ -24,8 +28,7 @@ def add_orthogonal_penalty(
     Args:
       weight: a number, or a schedule from the step count to a number.
       layers: from `find_layers` or `declare_layers`.
-      method: as in `orthogonal_penalty`.
-      **options: `criterion` and `precision`, as in `orthogonal_penalty`.
+      method, criterion, precision: as in `orthogonal_penalty`.
     """
     import optax  # Here, to keep `import ortho_jax` quick.
 
@@ -37,9 +40,8 @@ def add_orthogonal_penalty(
         if params is None:
             raise InputError("add_orthogonal_penalty needs the parameters: update(grads, state, params).")
         scale = weight(state.count) if callable(weight) else weight
-        leaves = named_leaves(params)
-        kernels = {name: leaves[name] for name in locate(params, layers)}
-        extra = jax.grad(lambda k: scale * orthogonal_penalty(k, layers, method, **options))(kernels)
+        kernels = dict(zip(locate(updates, layers), gather_kernels(params, layers), strict=True))
+        extra = jax.grad(lambda k: scale * orthogonal_penalty(k, layers, method, criterion, precision))(kernels)
 
         def add(path: jax.tree_util.KeyPath, gradient: jax.Array) -> jax.Array:
             name = path_name(path)

@@ -10,6 +10,7 @@ from jax import lax
 
 from ortho_jax.errors import InputError, choose, listing
 from ortho_jax.penalty import alternatives
+from ortho_jax.penalty.convolution import widen
 from ortho_jax.penalty.kernel import kernel_penalty
 from ortho_jax.penalty.layers import Layer, Layers
 
@@ -83,11 +84,18 @@ def penalty_share(params: PyTree, layers: Layers, axis_name: str, **options: Any
     1/N of its work.
     """
     shares = share_out(layers, lax.axis_size(axis_name))
-    branches = [functools.partial(orthogonal_penalty, layers=share, **options) for share in shares]
     if len(shares) == 1:
         return orthogonal_penalty(params, layers, **options)
-    kernels = dict(zip((layer.path for layer in layers), gather_kernels(params, layers), strict=True))
-    return lax.switch(lax.axis_index(axis_name), branches, kernels)
+    # Adding it marks a value as varying over devices. Otherwise `shard_map` would sum the kernels'
+    # gradients inside the branches, where devices do not meet.
+    zero = 0 * (device := lax.axis_index(axis_name))
+
+    def varying(array: jax.Array) -> jax.Array:
+        return array + zero.astype(array.dtype)
+
+    kernels = {layer.path: varying(k) for layer, k in zip(layers, gather_kernels(params, layers), strict=True)}
+    branches = [lambda k, share=share: varying(orthogonal_penalty(k, share, **options)) for share in shares]
+    return lax.switch(device, branches, kernels)
 
 
 def share_out(layers: Layers, count: int) -> list[Layers]:
@@ -124,7 +132,7 @@ def _penalties(
     measure = choose("penalty criterion", criterion, criteria)
 
     def of_layer(stored: jax.Array, layer: Layer) -> jax.Array:
-        stack = layer.kernels(stored)
+        stack = layer.kernels(widen(stored))
         if layer.copies == 1:
             return measure(stack.squeeze(0), layer)
         return jax.vmap(lambda kernel: measure(kernel, layer))(stack).sum()
