@@ -3,6 +3,7 @@ import tempfile
 
 os.environ["KERAS_BACKEND"] = "jax"
 os.environ["ORTHO_JAX_CACHE"] = tempfile.mkdtemp(prefix="ortho_jax_tests_")
+os.environ["TFDS_DATA_DIR"] = os.environ["ORTHO_JAX_CACHE"] + "/datasets"  # TFDS reads it once, on import.
 
 import hypothesis
 import jax

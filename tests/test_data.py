@@ -1,4 +1,5 @@
 import io
+import itertools
 import shutil
 import zipfile
 from pathlib import Path
@@ -120,6 +121,152 @@ def test_patients_come_from_folders(scans, tmp_path, layout):
     assert essence(read(root)) == essence(clean)
 
 
+def fill(root, names):
+    """A distinct image under each name."""
+    for index, name in enumerate(names):
+        write_image(root / name, GREY + np.uint8(index))
+    return root
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{label}/{kind}/P{patient}/0.png",
+        "MRN{patient}/{label}/{kind}.png",
+        "train_set/{label}/{patient}/{kind}.png",
+        "{label}/{patient}/{kind}/0.png",
+    ],
+)
+def test_folder_levels_are_told_apart(tmp_path, layout):
+    facts = itertools.product("abc", range(5), ("T1", "FLAIR"))
+    data = read(fill(tmp_path, [layout.format(label=a, patient=b, kind=c) for a, b, c in facts]))
+    assert data.classes == ("a", "b", "c") and len(set(data.patients)) == 5 and len(data) == 30
+
+
+def test_folder_levels_that_could_be_either_are_refused(tmp_path):
+    with pytest.raises(InputError, match="classes could be the folders"):
+        read(fill(tmp_path, [f"{outer}/{inner}/0.png" for outer in "abcde" for inner in "xyz"]))
+
+
+@pytest.mark.parametrize("header", ["patient_id,diagnosis,age", "ID,label,age", "record,label,age"])
+def test_a_table_with_a_row_per_patient_labels_their_folders(tmp_path, header):
+    fill(tmp_path, [f"P{patient}/{n}.png" for patient in range(4) for n in range(2)])
+    (tmp_path / "clinic.csv").write_text("\n".join([header, *(f"p{i},{'ab'[i % 2]},{60 - i}" for i in range(4))]))
+    for source in (tmp_path, tmp_path / "clinic.csv"):
+        data = read(source)
+        assert data.labels.tolist() == [0, 0, 1, 1] * 2 and len(set(data.units)) == 4 and not data.feature_names
+
+
+def test_a_table_about_images_is_never_taken_for_features(scans, tmp_path):
+    rows = [f"img{index},{index // 12},{40 + index % 7}" for index in range(24)]
+    (scans / "labels.csv").write_text("\n".join(["isic_id,target,age", *rows]))
+    assert read(scans).images.shape == (24, 10, 12, 1)
+    (tmp_path / "apart").mkdir()
+    (tmp_path / "apart" / "t.csv").write_text("\n".join(["image_id,dx,age", *rows]))
+    with pytest.raises(InputError, match="img0: missing"):
+        read(tmp_path / "apart" / "t.csv")
+
+
+@pytest.mark.parametrize(("column", "cell", "count"), [("exam", "{}", 6), ("patient", "", 6), ("patient", "{}", 12)])
+def test_patient_folders_count_unless_the_table_names_patients(tmp_path, column, cell, count):
+    names = [f"{'ab'[patient % 2]}/P{patient}/{n}.png" for patient in range(6) for n in range(2)]
+    rows = [f"{name},{name[0]},{cell.format(index)}" for index, name in enumerate(names)]
+    (fill(tmp_path, names) / "labels.csv").write_text("\n".join([f"path,label,{column}", *rows]))
+    assert len(set(read(tmp_path).units)) == count
+
+
+def test_a_label_table_in_the_folder_is_never_passed_over(scans):
+    clean, table = read(scans), (scans / "labels.csv").rename(scans / "meta.csv")
+    (scans / "costs.csv").write_text("item,price\nslides,1,50\n")
+    (scans / "README.txt").write_text("See img0.png, for example, or\nimg1.png, img2.png, img3.png, img4.png.")
+    table.write_text(table.read_text().replace("path,label,patient", "Bild,Befund,Nr"))
+    assert essence(read(scans, ReadOptions("Bild", "Befund", "Nr"))) == essence(clean)
+    table.write_text(table.read_text().replace("benign,", "bénin,"), encoding="cp1252")
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(scans)
+
+
+def test_copies_and_parts_of_one_file_share_a_fold(tmp_path):
+    fill(tmp_path, ["a/1.png", "a/1.jpg", "a/2.png", "b/1.png"])
+    assert read(tmp_path).units.tolist() == [0, 0, 1, 2]
+    rows = ["a/2.png,a,0,0,4,4,1", "a/2.png,b,2,2,4,4,2", "b/1.png,b,0,0,4,4,007", "a/1.png,b,0,0,4,4,7"]
+    (tmp_path / "t.csv").write_text("\n".join(["path,class,x,y,width,height,patient", *rows]))
+    assert read(tmp_path / "t.csv").units.tolist() == [0, 0, 1, 1]
+
+
+def test_what_is_no_example_is_left_out_with_a_note(tmp_path):
+    kept = ["a/P1/P1_t1.png", "a/P2/image.png", "b/images/1.png", "mask/with_mask_1.png"]
+    fill(tmp_path, [*kept, "a/P1/P1_seg.png", "a/P2/mask.png", "b/masks/1.png"])
+    write_dicom(tmp_path / "a/P1/dose.dcm", GREY, SOPClassUID=pydicom.uid.XRayRadiationDoseSRStorage)
+    (tmp_path / "b/scan.nrrd").touch()
+    data = read(tmp_path, labelled=False)
+    assert data.names.tolist() == kept and [note[:7] for note in data.notes] == ["3 mask ", "1 DICOM", "1 .nrrd"]
+
+
+def test_merged_patient_cells(scans):
+    clean, book = read(scans), openpyxl.Workbook()
+    for line in (scans / "labels.csv").read_text().splitlines():
+        book.active.append(line.split(","))
+    for row in range(2, 26, 2):
+        book.active.merge_cells(f"C{row}:C{row + 1}")
+    book.save(scans / "study.xlsx")
+    assert essence(read(scans / "study.xlsx")) == essence(clean)
+
+
+def test_placeholders_in_headers_do_not_join_known_patients(tmp_path):
+    for index in range(6):
+        path = tmp_path / "ab"[index % 2] / f"P{index}" / "1.dcm"
+        write_dicom(path, GREY + index, PatientID=["ANON", "Anonymous"][index // 3])
+    assert len(set(read(tmp_path).units)) == 6
+
+
+@pytest.mark.parametrize("signs", list(itertools.product([1, -1], repeat=3))[::3])
+def test_nifti_boxes_count_in_the_files_voxels(tmp_path, signs):
+    volume = np.full((8, 6, 5), -1000, np.float32)
+    volume[1:3, 1:4, 1] = 400
+    nibabel.save(nibabel.Nifti1Image(volume, np.diag([*signs, 1])), tmp_path / "a.nii")
+    (tmp_path / "t.csv").write_text("file,xmin,ymin,xmax,ymax,slice\na.nii,1,1,3,4,1")
+    np.testing.assert_array_equal(only_image(tmp_path / "t.csv"), np.ones((3, 2, 1)))
+    nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)[[2, 0, 1, 3]]), tmp_path / "a.nii")
+    with pytest.raises(InputError, match="not stored as axial"):
+        only_image(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside"),
+    [(0, 1), (255, 0), ((68, 1, 84), (253, 231, 36)), ((255, 255, 255, 0), (255, 255, 255, 255))],
+)
+def test_masks_as_tools_save_them(tmp_path, outside, inside):
+    mask = np.full((*GREY.shape, *np.shape(outside)), outside, np.uint8)
+    mask[1:5, 2:7] = inside
+    write_image(tmp_path / "m.png", mask)
+    write_image(tmp_path / "a.png", GREY)
+    (tmp_path / "t.csv").write_text("file,Mask Name\na.png,m.png")
+    np.testing.assert_array_equal(only_image(tmp_path / "t.csv")[..., 0], GREY[1:5, 2:7])
+
+
+def test_stacks_give_the_middle_slice_of_the_first_time_point(tmp_path):
+    stack = RNG.integers(0, 4000, (2, 5, 9, 9)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "timed.tif", stack, imagej=True, metadata={"axes": "TZYX"})
+    with tifffile.TiffWriter(tmp_path / "pages.tif") as writer:
+        for page in stack[0]:
+            writer.write(page)
+    low, high = np.percentile(stack[0], [0.5, 99.5])
+    for data in (
+        read(tmp_path / "timed.tif", labelled=False),
+        read(tmp_path / "pages.tif", labelled=False),
+        read_images(stack[:1].transpose(0, 2, 3, 1)),
+    ):
+        assert_close(data.images[0][..., 0], ((stack[0, 2] - low) / (high - low)).clip(0, 1))
+        assert any("one slice" in note for note in data.preparation)
+
+
+def test_ids_and_coded_labels_are_no_features(tmp_path):
+    rows = [f"{i * 7 % 12},{500 + 3 * i},{i // 6},{i % 5},{i % 4 / 9},{'ab'[i // 6]}" for i in range(12)]
+    (tmp_path / "f.csv").write_text("\n".join(["noduleID,serial,label_code,count,glcm_Id,label", *rows]))
+    assert read(tmp_path / "f.csv").feature_names == ("count", "glcm_Id")
+
+
 def test_unknown_and_anonymised_patients_are_reported(scans):
     lines = (scans / "labels.csv").read_text().splitlines()
     (scans / "labels.csv").write_text("\n".join([lines[0], *(line[:-3] + "anon" for line in lines[1:])]))
@@ -158,6 +305,7 @@ def test_ct_gets_one_window_in_hounsfield_units(tmp_path):
     path = write_dicom(tmp_path / "IM0001", ((units + 1024) // 2).astype(np.uint16), **tags)
     assert_close(only_image(path)[..., 0], [[0, 0.5], [0.75, 1]])
     assert_close(only_image(path, window=(0, 100))[..., 0], [[0, 0], [0.5, 1]])
+    assert read(path, labelled=False).options.modality == "ct"  # So that prediction windows a NIfTI alike.
     inverted = write_dicom(tmp_path / "x.dcm", GREY, "MONOCHROME1")
     np.testing.assert_array_equal(only_image(inverted)[..., 0], 255 - GREY)
 
@@ -278,7 +426,6 @@ def test_tfds(tmp_path, monkeypatch, side):
 
     from ortho_jax.training import train
 
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
     images = RNG.integers(0, 256, (40, 8, 8, 3), dtype=np.uint8)
 

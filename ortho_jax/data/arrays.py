@@ -25,7 +25,8 @@ def list_archive(path: Path, options: ReadOptions) -> Listing:
         with np.load(path, allow_pickle=False) as arrays:
             return list_arrays(arrays, options)
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
+        advice = ". Save text as array.astype(str)." if "allow_pickle" in str(error) else ""
+        raise InputError(f"Cannot read {path}: {error}{advice}") from error
 
 
 def list_digits(selection: str, options: ReadOptions) -> Listing:
@@ -50,8 +51,8 @@ def list_arrays(arrays: Mapping[str, np.ndarray], options: ReadOptions) -> Listi
         count = len(parts[-1])
         check_count(count)
         columns = []
-        for names in (["labels"], ["groups", "patients", "patient_ids"]):
-            key = next((keys[prefix + name] for name in names if prefix + name in keys), None)
+        for names in ([options.label_column, "labels"], [options.patient_column, "groups", "patients", "patient_ids"]):
+            key = next((keys[prefix + name] for name in map(str.lower, names) if prefix + name in keys), None)
             columns.append([""] * count if key is None else _texts(np.asarray(arrays[key]), count, key))
         rows += [(f"{prefix}{kind}[{i}]", *cells, split) for i, cells in enumerate(zip(*columns, strict=True))]
     if not parts:
@@ -74,7 +75,7 @@ def load_array(image: np.ndarray, options: ReadOptions) -> pixels.Picture:
     """One image by the rules for an array of them."""
     (frames,) = _as_scans(np.asarray(image)[None])
     ready = _ready_pixels(frames) if len(frames) == 1 else None
-    return pixels.render(Scan(frames), options) if ready is None else pixels.Picture(ready[0], "", "", ())
+    return pixels.render(Scan(frames), options) if ready is None else pixels.Picture(ready[0])
 
 
 def _texts(values: np.ndarray, count: int, key: str) -> list[str]:
@@ -93,6 +94,8 @@ def _as_scans(images: np.ndarray) -> np.ndarray:
         raise InputError(f"images are numbers of shape (n, height, width[, channels]); got {images.shape}")
     if images.ndim > 3 and images.shape[-1] > 4 and images.shape[1] in (1, 3):
         images = np.moveaxis(images, 1, -1)
+    elif images.ndim == 4 and images.shape[1] == images.shape[2] != images.shape[3] > 4:  # Square slices, stacked last.
+        images = np.moveaxis(images, 3, 1)[..., None]
     elif images.ndim == 3 or images.shape[-1] > 4:
         images = images[..., None]
     images = images[..., :3] if images.shape[-1] > 2 else images[..., :1]

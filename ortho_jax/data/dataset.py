@@ -52,6 +52,7 @@ class Dataset:
       feature_names: the columns of ready-made features; empty for images.
       options: those that give new images the same treatment.
       notes: what the reader decided. They hold no id or file name, so reports may show them.
+      preparation: those of the notes that say how the pixels were chosen and scaled.
     """
 
     images: Images
@@ -67,6 +68,7 @@ class Dataset:
     feature_names: tuple[str, ...]
     options: ReadOptions
     notes: tuple[str, ...]
+    preparation: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -82,6 +84,10 @@ class Dataset:
         else:
             images = self.images[indices]
         return dataclasses.replace(self, images=images, **{name: getattr(self, name)[indices] for name in fields})
+
+    def image_codes(self) -> np.ndarray:
+        """The digests, cut to 64-bit numbers that are cheap to store."""
+        return np.array([int(content[:16], 16) for content in self.digests.tolist()], np.uint64)
 
     def fingerprint(self) -> str:
         """Changes with the content, the labels, the grouping or the splits."""

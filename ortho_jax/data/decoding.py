@@ -4,6 +4,7 @@ import dataclasses
 import gzip
 import io
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from ortho_jax.errors import InputError
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 SUFFIXES = (*_PICTURES, ".dcm", ".dicom", ".ima", ".nii", ".nii.gz")
+# The DICOM classes of presentation states, reports, documents, and radiotherapy structures and plans.
+_WITHOUT_PIXELS = re.compile(rb"1\.2\.840\.10008\.5\.1\.4\.1\.1\.(11\.|88\.|104\.|481\.[35]\b)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +29,16 @@ class Scan:
     Attributes:
       modality: "ct", "other", or "" where the format does not say.
       inverted: whether low values are meant to look bright.
+      timed: whether later time points were left out.
+      mirrored: whether frames, rows and columns run against the file's own order; None if they are other axes.
     """
 
     pixels: np.ndarray
     modality: str = ""
     patient: str = ""
     inverted: bool = False
+    timed: bool = False
+    mirrored: tuple[bool, ...] | None = (False, False, False)
 
 
 def is_image(path: Path) -> bool:
@@ -39,6 +46,13 @@ def is_image(path: Path) -> bool:
     if path.name.lower().endswith(SUFFIXES):
         return True
     return path.name.upper() != "DICOMDIR" and path.is_file() and _signature(path)[128:132] == b"DICM"
+
+
+def is_dicom_document(path: Path) -> bool:
+    """Whether it is one of the files without pixels that scanners export beside their images."""
+    if path.name.lower().endswith(_PICTURES) or not path.is_file():
+        return False
+    return bool(_WITHOUT_PIXELS.search(_signature(path, 256)))
 
 
 def decode(path: Path) -> Scan:
@@ -57,9 +71,9 @@ def decode(path: Path) -> Scan:
     return decode_picture(path)
 
 
-def _signature(path: Path) -> bytes:
+def _signature(path: Path, length: int = 132) -> bytes:
     with path.open("rb") as file:
-        return file.read(132)
+        return file.read(length)
 
 
 def _check_size(shape: Sequence[int]) -> None:
@@ -76,10 +90,18 @@ def decode_picture(file: Path | io.BytesIO) -> Scan:
         for index in range(count):
             image.seek(index)
             frame = ImageOps.exif_transpose(image)
+            if frame.mode in ("RGBA", "LA") and _drawn_in_alpha(frame):
+                frame = frame.getchannel("A")
             if frame.mode not in ("L", "RGB", "F") and not frame.mode.startswith("I"):
                 frame = frame.convert("RGBA" if frame.mode == "P" else "RGB")
             frames.append(np.atleast_3d(np.asarray(frame))[..., :3])
     return Scan(np.stack(np.broadcast_arrays(*[f for f in frames if f.shape[:2] == frames[0].shape[:2]])))
+
+
+def _drawn_in_alpha(image: Image.Image) -> bool:
+    """As painting tools save masks."""
+    *colours, alpha = (np.ptp(extremes) for extremes in image.getextrema())
+    return bool(alpha) and not any(colours)
 
 
 def _without_alpha(pixels: np.ndarray) -> np.ndarray:
@@ -103,11 +125,14 @@ def _deep_tiff(path: Path) -> Scan | None:
         page = file.pages.first
         if page.bitspersample <= 8:
             return None
-        series = file.series[0]
-        _check_size(series.shape)
-        pixels, axes = series.asarray(), series.axes
+        first = file.series[0]
+        alike = [series for series in file.series if series.shape == first.shape]  # Pages written one by one.
+        _check_size((len(alike), *first.shape))
+        pixels, axes = np.stack([series.asarray() for series in alike]), "Q" + first.axes
+    if timed := "T" in axes and "Z" in axes:
+        pixels, axes = pixels.take(0, axes.index("T")), axes.replace("T", "")
     pixels = np.moveaxis(pixels, axes.index("S"), -1) if "S" in axes else pixels[..., None]
-    return Scan(_without_alpha(pixels.reshape(-1, *pixels.shape[-3:])), inverted=page.photometric == 0)
+    return Scan(_without_alpha(pixels.reshape(-1, *pixels.shape[-3:])), inverted=page.photometric == 0, timed=timed)
 
 
 def _dicom(path: Path) -> Scan:
@@ -156,10 +181,16 @@ def _nifti(path: Path, compressed: bool) -> Scan:
     colour = voxels.dtype.names is not None
     voxels = np.stack([voxels[name] for name in "RGB"], -1) if colour else voxels[..., None].astype(np.float32)
     voxels = voxels.reshape(*(*image.shape, 1)[:3], -1, voxels.shape[-1])[:, :, :, 0]  # The first time point.
-    voxels = nibabel.apply_orientation(voxels, nibabel.io_orientation(image.affine))
+    orientation = nibabel.io_orientation(image.affine)
+    voxels = nibabel.apply_orientation(voxels, orientation)
     # Axial slices as a radiologist views them, like DICOM's; a lone slice stays in its own plane.
     axis = voxels.shape[:3].index(1) if 1 in voxels.shape[:3] else 2
-    return Scan(np.moveaxis(voxels, axis, 0).swapaxes(1, 2)[:, ::-1, ::-1])
+    axial = axis == 2 and orientation[:, 0].tolist() == [0, 1, 2]
+    return Scan(
+        np.moveaxis(voxels, axis, 0).swapaxes(1, 2)[:, ::-1, ::-1],
+        timed=math.prod(image.shape[3:]) > 1,
+        mirrored=tuple(orientation[::-1, 1] == [-1, 1, 1]) if axial else None,
+    )
 
 
 def quietly() -> warnings.catch_warnings:

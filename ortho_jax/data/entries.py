@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,11 +23,12 @@ from ortho_jax.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 _HELD_BYTES = 2**28  # Larger sets are decoded again on use, so memory stays flat.
+_PLACEHOLDER = re.compile(r"(anon[a-z]*|unknown|none|null|removed|de-?identified|patient|name|id|[\W_0])*")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Entry:
-    """One example, not yet decoded. `relative` joins patients that might be one person."""
+    """One example, not yet decoded. Examples that share a `relative` or a `file` share a fold."""
 
     name: str
     load: Callable[[], Picture] | None
@@ -34,6 +36,7 @@ class Entry:
     patient: str = ""
     split: str = "train"
     relative: str = ""
+    file: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Listing:
     feature_names: tuple[str, ...] = ()
     masks: frozenset[str] = frozenset()
     regions: bool = False
+    preparation: tuple[str, ...] = ()
 
 
 def load_file(
@@ -61,14 +65,15 @@ def check_count(count: int, limit: int = MAX_IMAGES) -> None:
 
 def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
     """Decodes everything once, so that all faults are reported before any long work."""
-    entries, notes = source.entries, list(source.notes)
+    entries, notes, preparation = source.entries, list(source.notes), list(source.preparation)
     if not entries:
         raise InputError("The data holds no images.")
     images: Images
     if source.arrays is None:
-        images, digests, header_ids, options = _inspect(entries, options, notes)
+        images, digests, header_ids, options = _inspect(entries, options, preparation)
     else:
         images, digests, header_ids = source.arrays, [digest(array) for array in source.arrays], [""] * len(entries)
+    notes += preparation
     names = np.array([entry.name for entry in entries])
     classes: tuple[str, ...] = ()
     labels = np.full(len(entries), -1)
@@ -94,6 +99,7 @@ def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
         feature_names=source.feature_names,
         options=options,
         notes=tuple(notes),
+        preparation=tuple(preparation),
     )
 
 
@@ -121,7 +127,7 @@ def _inspect(
     held: list[np.ndarray] = []
     digests, header_ids, faults, size = [], [], {}, 0
     rules: dict[str, None] = {}
-    guesses = collections.defaultdict(list)
+    modalities, guessed = collections.defaultdict(list), False
     for entry, picture in zip(entries, _load_all(entries), strict=True):
         if isinstance(picture, str):
             faults[entry.name] = picture
@@ -129,21 +135,23 @@ def _inspect(
         digests.append(digest(picture.image))
         header_ids.append(picture.patient)
         rules |= dict.fromkeys(picture.notes)
-        if picture.guessed_modality:
-            guesses[picture.guessed_modality].append(entry.name)
+        guessed |= picture.guessed
+        if picture.modality:
+            modalities[picture.modality].append(entry.name)
         size += picture.image.nbytes
         if size <= _HELD_BYTES:
             held.append(picture.image)
     if faults:
         lines = "".join(f"\n  {name}: {why}" for name, why in faults.items())
         raise InputError(f"{len(faults)} of {len(entries)} images cannot be read:{lines}")
-    if len(guesses) > 1:
+    if guessed and len(modalities) > 1:
         raise InputError(
-            f"Some images look like CT ({listing(guesses['ct'], 3)}) and some do not "
-            f"({listing(guesses['other'], 3)}). Set the modality to ct or other."
+            f"Some images look like CT ({listing(modalities['ct'], 3)}) and some do not "
+            f"({listing(modalities['other'], 3)}). Set the modality to ct or other."
         )
     notes.extend(rules)
-    options = dataclasses.replace(options, modality=next(iter(guesses), options.modality))
+    if len(modalities) == 1:  # So that new files which do not say get the same rule.
+        options = dataclasses.replace(options, modality=next(iter(modalities)))
     if size > _HELD_BYTES:
         return LazyImages([entry.load for entry in entries if entry.load]), digests, header_ids, options
     uniform = len({(image.shape[:2], image.dtype) for image in held}) == 1
@@ -176,16 +184,22 @@ def _patients(
         notes.append("Each image counts as its own patient, as requested.")
         return None, []
     listed = [entry.patient for entry in entries]
-    usable = [unify_spellings(ids) for ids in (listed, header_ids) if len({text_key(i) for i in set(ids)} - {""}) > 1]
+    links = [[entry.relative for entry in entries], [entry.file for entry in entries]]
+    placeholders = {text for text in set(header_ids) if _PLACEHOLDER.fullmatch(text_key(text))}
+    # Where nothing else tells their patients apart, images under a placeholder stay together.
+    needed = not all(listed) and set(header_ids) - placeholders
+    headers = header_ids if needed else ["" if text in placeholders else text for text in header_ids]
+    usable = [unify_spellings(ids) for ids in (listed, headers) if len({text_key(i) for i in set(ids)} - {""}) > 1]
     if not usable:
         cause = "All images carry the same patient id" if any(listed + header_ids) else "No patient ids were found"
         notes.append(f"{cause}, so each image counts as its own patient. If patients repeat, scores run high. {how}")
-        return None, []
+        return None, links
     patients = [next(filter(None, ids), "") for ids in zip(*usable, strict=True)]
     unknown = [entry.name for entry, patient in zip(entries, patients, strict=True) if not patient]
     if unknown:
         raise InputError(f"{len(unknown)} images have no patient, while others do: {listing(unknown)}. {how}")
-    return patients, [*usable, [entry.relative for entry in entries]]
+    # Excel turns some cells of 007 into 7.
+    return patients, [*([re.sub("^0+(?=.)", "", text) for text in ids] for ids in usable), *links]
 
 
 def _duplicates(names: np.ndarray, digests: list[str], labels: np.ndarray) -> list[str]:

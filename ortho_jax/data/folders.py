@@ -1,5 +1,6 @@
 """Reads classes, patients and splits off folder and file names."""
 
+import collections
 import functools
 import os
 import re
@@ -18,6 +19,10 @@ _LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "t
 _BREAKHIS = re.compile(r"SOB_([BM])_[A-Z]+[-_]((\d+-\d+)[A-Z]*)-(\d+)-\d+\.\w+", re.IGNORECASE)
 _BREAKHIS_PATCH = 228
 _MIN_PATIENT_FOLDERS = 5
+_PATIENT_NUMBER = re.compile(r"(p|pt|pat|patient|case|s|sub|subj|subject|id)?[\W_]*\d+")
+_SPLIT_FOLDER = re.compile(f"({'|'.join(SPLIT_NAMES)})[ _-]?(set|data|images|split)?", re.IGNORECASE | re.ASCII)
+_MASK_FILE = re.compile(r"(.*[ _-])?(mask|seg|segmentation)(_\d+)?")
+_UNREAD = (".nrrd", ".mha", ".mhd", ".hdr", ".jp2", ".pgm", ".ppm", ".svs", ".ndpi", ".czi", ".heic", ".npy", ".mat")
 
 
 def walk(root: Path) -> list[str]:
@@ -42,12 +47,32 @@ def walk(root: Path) -> list[str]:
 
 def image_files(root: Path) -> tuple[list[str], tuple[str, ...]]:
     """The images under `root`, and notes on those left out."""
-    images = [name for name in walk(root) if decoding.is_image(root / name)]
-    stems = {stem(name) for name in images}
-    owners = {name: re.fullmatch(r"(.*)[_-](mask|seg)(_\d+)?", stem(name)) for name in images}
-    kept = [name for name, owner in owners.items() if not (owner and owner[1] in stems)]
-    note = f"{len(images) - len(kept)} mask files are left out; a table's mask column would cut out their regions."
-    return kept, (note,) if len(kept) < len(images) else ()
+    files = walk(root)
+    readable = [name for name in files if decoding.is_image(root / name)]
+    images = [name for name in readable if not decoding.is_dicom_document(root / name)]
+    masks, suffixes = _masks(images), collections.Counter(PurePosixPath(name).suffix.lower() for name in files)
+    left_out = {
+        "mask files are left out; a table's mask column would cut out their regions.": len(masks),
+        "DICOM files without pixels, such as reports, are left out.": len(readable) - len(images),
+        **{
+            f"{suffix} files are left out, because that format is not read.": count
+            for suffix, count in suffixes.items()
+            if suffix in _UNREAD
+        },
+    }
+    notes = tuple(f"{count} {text}" for text, count in left_out.items() if count)
+    return [name for name in images if name not in masks], notes
+
+
+def _masks(images: Sequence[str]) -> set[str]:
+    """Files named as masks that lie beside other images, and those in `masks/` beside `images/`."""
+    places = {name: stem(name).rpartition("/")[::2] for name in images}
+    named = {name for name, (_, file) in places.items() if _MASK_FILE.fullmatch(file)}
+    with_images = {folder for name, (folder, _) in places.items() if name not in named}
+    twins = {re.sub(r"images?$", "masks", folder) for folder in with_images if folder.endswith(("image", "images"))}
+    return {
+        name for name, (folder, _) in places.items() if folder in twins or (name in named and folder in with_images)
+    }
 
 
 def stem(name: str) -> str:
@@ -56,20 +81,20 @@ def stem(name: str) -> str:
     return next((name.removesuffix(suffix) for suffix in decoding.SUFFIXES if name.endswith(suffix)), name)
 
 
-def list_folder(root: Path, options: ReadOptions) -> Listing:
+def list_folder(root: Path, options: ReadOptions, labelled: bool) -> Listing:
     names, notes = image_files(root)
     if not names:
-        raise InputError(f"{root} holds no PNG, JPEG, TIFF, BMP, DICOM or NIfTI images.")
+        raise InputError(" ".join([f"{root} holds no PNG, JPEG, TIFF, BMP, DICOM or NIfTI images.", *notes]))
     if all(_BREAKHIS.fullmatch(PurePosixPath(name).name) for name in names):
         return _list_breakhis(root, names, options)
     splits, folders = split_off(names)
-    labels, level = folder_labels(folders)
+    labels, level = folder_labels(folders) if labelled else ([""] * len(names), 0)
     patients = folder_patients(folders, labels)
     if level:
         notes += ("Folders are read as patient/class/image.",)
     entries = [
-        Entry(name, functools.partial(load_file, root / name, options), *facts)
-        for name, *facts in zip(names, labels, patients, splits, strict=True)
+        Entry(name, functools.partial(load_file, root / name, options), label, patient, split, file=stem(name))
+        for name, label, patient, split in zip(names, labels, patients, splits, strict=True)
     ]
     return Listing(entries, notes)
 
@@ -77,8 +102,10 @@ def list_folder(root: Path, options: ReadOptions) -> Listing:
 def split_off(names: Sequence[str]) -> tuple[list[str], list[tuple[str, ...]]]:
     """Each path's split, and its other folders, less those that all paths share."""
     folders = [PurePosixPath(name).parent.parts for name in names]
-    splits = [next((SPLIT_NAMES[p.lower()] for p in parts if p.lower() in SPLIT_NAMES), "train") for parts in folders]
-    folders = [tuple(part for part in parts if part.lower() not in SPLIT_NAMES) for parts in folders]
+    matches = {part: _SPLIT_FOLDER.fullmatch(part) for part in set().union(*folders)}
+    split_of = {part: SPLIT_NAMES[match[1].lower()] for part, match in matches.items() if match}
+    splits = [next((split_of[part] for part in parts if part in split_of), "train") for parts in folders]
+    folders = [tuple(part for part in parts if part not in split_of) for parts in folders]
     shared = min(len(os.path.commonprefix(folders)), max(0, min(map(len, folders)) - 1))  # noqa: RUF071
     return splits if "train" in splits else ["train"] * len(names), [parts[shared:] for parts in folders]
 
@@ -89,8 +116,17 @@ def _level(folders: Sequence[tuple[str, ...]], depth: int) -> list[str]:
 
 def folder_labels(folders: Sequence[tuple[str, ...]]) -> tuple[list[str], int]:
     """Class names and their depth: the top folders, unless many of those repeat a few inner ones."""
-    outer, inner = ({text_key(name) for name in _level(folders, depth)} for depth in (0, 1))
-    depth = int("" not in inner and len(inner) > 1 and len(outer) >= max(_MIN_PATIENT_FOLDERS, 2 * len(inner)))
+    pairs = {tuple(map(text_key, pair)) for pair in set(zip(_level(folders, 0), _level(folders, 1), strict=True))}
+    outer, inner = map(set, zip(*pairs, strict=True))
+    depth = int("" not in inner and 1 < len(inner) <= len(pairs) / 2 and len(outer) >= _MIN_PATIENT_FOLDERS)
+    if depth and len(outer) < 2 * len(inner):
+        numbered = [all(re.search(r"\d", name) for name in level) for level in (outer, inner)]
+        if numbered[0] == numbered[1] and len(outer) >= len(inner):
+            raise InputError(
+                f"The classes could be the folders {listing(sorted(outer), 3)}, or {listing(sorted(inner), 3)} inside "
+                "them. List the images in a labels.csv with path, label and patient columns."
+            )
+        depth = int(numbered == [True, False] and len(outer) >= len(inner))
     return _level(folders, depth), depth
 
 
@@ -100,10 +136,13 @@ def folder_patients(folders: Sequence[tuple[str, ...]], labels: Sequence[str]) -
     below_class = False
     for depth in range(max(map(len, folders))):
         names = _level(folders, depth)
-        distinct = {text_key(name) for name in names}
-        if len(set(zip(map(text_key, names), keys, strict=True))) == len(distinct) == len(set(keys)):
+        pairs = set(zip(map(text_key, names), keys, strict=True))
+        distinct = {name for name, _ in pairs}
+        # A few names that recur in every class, such as T1 and FLAIR, are kinds of image.
+        kinds = len(pairs) == len(distinct) * len(set(keys)) and not all(map(_PATIENT_NUMBER.fullmatch, distinct))
+        if len(pairs) == len(distinct) == len(set(keys)):
             below_class = True
-        elif len(distinct) >= (2 if below_class else _MIN_PATIENT_FOLDERS):
+        elif len(distinct) >= (2 if below_class and not kinds else _MIN_PATIENT_FOLDERS):
             return names
     return [""] * len(folders)
 

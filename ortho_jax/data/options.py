@@ -29,6 +29,12 @@ class ReadOptions:
     window: tuple[float, ...] = _option((), "LOW,HIGH in Hounsfield units for CT (default -1000,400)")
     magnification: int = _option(40, "which BreaKHis images to take")
 
+    @property
+    def named_columns(self) -> dict[str, str]:
+        """The columns that the user has named, by role."""
+        named = {"path": self.path_column, "label": self.label_column, "patient": self.patient_column}
+        return {role: name for role, name in named.items() if name and name.lower() != "none"}
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "window", tuple(self.window))
         object.__setattr__(self, "modality", self.modality.lower())

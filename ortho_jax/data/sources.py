@@ -65,15 +65,21 @@ def _list(source: str, options: ReadOptions, labelled: bool) -> Listing:
 
 
 def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing:
-    sheets = sorted(path for path in root.iterdir() if path.suffix.lower() in spreadsheet.SUFFIXES)
-    sheets = [path for path in sheets if path.suffix.lower() != ".txt" and not path.name.startswith((".", "~$"))]
-    chosen = [p for p in sheets if p.stem.lower() == "labels"] or [p for p in sheets if tables.names_images(p)]
+    sheets = sorted(path for path in root.iterdir() if path.suffix.lower() in spreadsheet.SUFFIXES and path.is_file())
+    sheets = [path for path in sheets if not path.name.startswith((".", "~$"))]
+    # A labels.txt often lists only the names of the classes.
+    chosen = [path for path in sheets if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
+    chosen = chosen or [path for path in sheets if _describes_images(path, options, labelled)]
     if len(chosen) > 1:
         raise InputError(f"{root} holds several label tables: {listing(p.name for p in chosen)}. Pass one as the data.")
     if not chosen:
-        return folders.list_folder(root, options)
+        if sheets and labelled and options.named_columns:
+            raise InputError(
+                f"No table in {root} lists its images in the columns that you named. Pass one as the data."
+            )
+        return folders.list_folder(root, options, labelled)
     log.info("Reading the table %s.", chosen[0])
-    table = tables.list_table(chosen[0], options, labelled)
+    table = tables.list_table(chosen[0], options, labelled, in_folder=True)
     if table.feature_names:
         return table
     listed = {entry.name.removeprefix("./") for entry in table.entries} | table.masks
@@ -83,6 +89,29 @@ def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing
         return dataclasses.replace(table, entries=table.entries + extra)
     note = f"{len(unlisted)} images in the folder are not in its label table and are left out."
     return dataclasses.replace(table, notes=(*table.notes, note)) if unlisted else table
+
+
+def _describes_images(path: Path, options: ReadOptions, labelled: bool) -> bool:
+    try:
+        if tables.names_images(path, options):
+            return True
+    except InputError as error:
+        # Passing over a label table would lose its patients and its test split.
+        if labelled and _may_list_images(path):
+            raise InputError(f"{error} If it is no label table, move it out of the folder.") from error
+    if path.suffix.lower() != ".txt":
+        log.info("%s does not list the folder's images with labels or patients, so it is not used.", path.name)
+    return False
+
+
+def _may_list_images(path: Path) -> bool:
+    """For a table that cannot be read. A workbook is compressed, and a .txt is mostly prose."""
+    if path.suffix.lower() in (".txt", *spreadsheet.WORKBOOKS):
+        return path.suffix.lower() != ".txt"
+    with path.open("rb") as file:
+        opening = file.read(2**20).replace(b"\0", b"").lower()  # Without its zeros, UTF-16 is searchable too.
+    stems = [Path(folders.stem(name)).name for name in folders.image_files(path.parent)[0][:20]]
+    return any(os.fsencode(stem) in opening for stem in stems)
 
 
 def read_images(images: Any) -> Dataset:

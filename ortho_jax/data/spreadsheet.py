@@ -4,10 +4,12 @@ import csv
 import dataclasses
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ortho_jax.data.dataset import SPLIT_NAMES, text_key
 from ortho_jax.data.options import MAX_TABLE_BYTES
 from ortho_jax.errors import InputError, listing
 
@@ -21,14 +23,14 @@ _ROLES = {
         "(image|img|scan)(name|id)?",
         "name|id|sample(id)?",
     ],
-    "label": ["labels?", "class(name|label|id)?|diagnosis|dx|category|target|pathology|finding|outcome|y"],
+    "label": ["labels?", "class(name|label|id)?|diagnosis|dx|category|target|pathology|finding|outcome", "y"],
     "patient": [
         "(patient|pat|pt|subject|subj|participant|person)(id|no|nr|num|number|code)?|pid|mrn",
         "(case|group)(s|id|no|number)?|patientname",
         "(study|exam|slide|lesion)(id|no|number)?",
     ],
     "split": ["split|subset|partition|set"],
-    "mask": ["(mask|roi|seg|segmentation)(path|file|filename)?"],
+    "mask": ["(mask|roi|seg|segmentation)(path|file|filename|name)?"],
     "slice": ["(slice|frame)(index|no|number)?"],
     "box": ["b?box|boundingbox"],
     "left": ["(b?box|roi)?(xmin|minx|left)"],
@@ -53,6 +55,22 @@ class Sheet:
         return [row[self.roles[role]] if role in self.roles else "" for row in self.rows]
 
 
+def number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
+
+
+def row_splits(path: Path, sheet: Sheet) -> list[str]:
+    cells = [text_key(cell) or "train" for cell in sheet.column("split")]
+    unknown = sorted(set(cells) - set(SPLIT_NAMES))
+    if unknown:
+        column = sheet.header[sheet.roles["split"]]
+        raise InputError(f"{path}: column {column!r} holds {listing(unknown)}, not train, validation or test.")
+    return [SPLIT_NAMES[cell] for cell in cells]
+
+
 def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
@@ -62,7 +80,12 @@ def names_role(name: str, roles: Iterable[str]) -> bool:
     return any(re.fullmatch(tier, column_key(name)) for role in roles for tier in _ROLES[role])
 
 
-def read_sheet(path: Path, named: Mapping[str, str]) -> Sheet:
+def names_person(name: str) -> bool:
+    """Whether a column of this name holds patients for sure, and not perhaps their exams or lesions."""
+    return bool(re.fullmatch(_ROLES["patient"][0], column_key(name)))
+
+
+def read_sheet(path: Path, named: Mapping[str, str], labelled: bool = True) -> Sheet:
     """Finds the header under any title, on any sheet, with any separator. `named` fixes columns by role."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 20} MiB.")
@@ -93,7 +116,7 @@ def read_sheet(path: Path, named: Mapping[str, str]) -> Sheet:
     ragged = [line for line, row in body.items() if any(row[len(header) :])]
     if ragged:
         raise InputError(f"{path}: rows {listing(ragged)} have more cells than the header. Quote cells with commas.")
-    return Sheet(header, list(body.values()), list(body), _roles(path, header, patterns, named))
+    return Sheet(header, list(body.values()), list(body), _roles(path, header, patterns, named, labelled))
 
 
 def _grids(path: Path) -> list[Iterable[list[str]]]:
@@ -103,8 +126,14 @@ def _grids(path: Path) -> list[Iterable[list[str]]]:
 
         try:
             book = CalamineWorkbook.from_path(path)
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names]
+            merges = path.suffix.lower() != ".ods"  # Calamine does not report those.
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
             values = [sheet.to_python(skip_empty_area=False) for sheet in sheets]
+            for sheet, rows in zip(sheets, values, strict=True):
+                # A cell merged downwards, such as a patient's, holds for each of its rows.
+                for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
+                    for row in rows[top + 1 : bottom + 1] if left == right else ():
+                        row[left : left + 1] = rows[top][left : left + 1]
         except CalamineError as error:
             raise InputError(f"{path} is not a readable workbook: {error}") from error
         return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in values]
@@ -120,14 +149,14 @@ def _cell_text(cell: object) -> str:
 
 
 def _roles(
-    path: Path, header: list[str], patterns: Mapping[str, list[str]], named: Mapping[str, str]
+    path: Path, header: list[str], patterns: Mapping[str, list[str]], named: Mapping[str, str], labelled: bool
 ) -> dict[str, int]:
     keys = [column_key(name) for name in header]
     roles: dict[str, int] = {}
     for role in [*named, *(role for role in patterns if role not in named)]:
         tiers = [[i for i, key in enumerate(keys) if re.fullmatch(tier, key)] for tier in patterns[role]]
         matches = next((free for tier in tiers if (free := [i for i in tier if i not in roles.values()])), [])
-        if len(matches) > 1:
+        if len(matches) > 1 and (labelled or role not in ("label", "patient")):
             fix = f"Choose with --{role}_column." if role in ("path", "label", "patient") else "Rename all but one."
             raise InputError(f"{path}: the {role} could be any of {listing(header[i] for i in matches)}. {fix}")
         if matches:
