@@ -6,14 +6,15 @@ import shutil
 
 import numpy as np
 import pytest
-from support import TINY_FIELDS, write_image
+from support import TINY, TINY_FIELDS, write_image
 
 from ortho_jax import storage
 from ortho_jax.cli import main
+from ortho_jax.data import read
 from ortho_jax.reports.study import verdict
 from ortho_jax.studies import Arm, Claim, jobs, run_study, study_config
-from ortho_jax.studies.runner import _check
-from ortho_jax.training import load_config
+from ortho_jax.studies.config import FROZEN, check
+from ortho_jax.training import load_backbone, load_config
 from ortho_jax.training.config import override
 from ortho_jax.transfer import features, load_classifier
 
@@ -102,6 +103,19 @@ def test_a_held_out_test_set_shares_no_patient_with_training(transfer, scans):
     assert (results["num_images"], results["num_test_images"], results["metrics"]["test_accuracy"]) == (18, 4, 1)
 
 
+def test_images_that_the_backbone_trained_on_are_not_scored(trained_run, tmp_path, capsys):
+    held_out = storage.read_arrays(trained_run / "test_predictions.safetensors")[0]["index"]
+    flags = ["transfer", f"--backbone={trained_run}", f"--module={TINY}", "--folds=3"]
+    assert main([*flags, "--data=digits:012", "--audit", f"--workdir={tmp_path / 'out'}"]) == 0
+    assert [row["path"] for row in rows(tmp_path / "out/predictions.csv")] == [f"images[{i}]" for i in held_out]
+    digits = read("digits:012")
+    np.savez(
+        tmp_path / "seen.npz", images=np.delete(digits.images, held_out, 0), labels=np.delete(digits.labels, held_out)
+    )
+    assert main([*flags, f"--data={tmp_path / 'seen.npz'}", f"--workdir={tmp_path / 'seen'}"]) == 1
+    assert "was trained on these images" in capsys.readouterr().err
+
+
 def test_prediction_applies_the_training_window(transfer, tmp_path):
     import tifffile
 
@@ -111,6 +125,7 @@ def test_prediction_applies_the_training_window(transfer, tmp_path):
             tmp_path / "ct" / "ab"[index % 2] / f"{index}.tif", np.full((9, 9), 100 * (index % 2) + index, np.int16)
         )
     transfer(tmp_path / "ct", "--window", "-50,150")
+    assert (tmp_path / "out" / "report.html").read_text().count("from -50 to 150 Hounsfield") == 2  # Also in Methods.
     classifier = load_classifier(tmp_path / "out")
     assert classifier.predict(classifier.read(tmp_path / "ct"))[0].tolist() == list("aaaabbbb")
 
@@ -154,6 +169,10 @@ def test_analyze(backbones, scans, tmp_path):
         ("transfer --data=digits: --backbone=resnet", "timm/resnet18.a1_in1k"),
         ("predict --model=. --data=digits:", "finished transfer"),
         ("study --config=residual:small", "--config.data_dir=DIR"),
+        ("study --config=quickstart --config.seeds=1,1", "distinct"),
+        ("study --config=quickstart --config.train.model.name=vgg", "Known: resnet20"),
+        ("study --config=quickstart --config.train.penalty.weight=1", "Every arm sets its own penalty.weight"),
+        ("study --config=quickstart --config.train.seed=1", "from its own field 'seeds'"),
         ("transfer", "--data"),
     ],
 )
@@ -179,7 +198,7 @@ def test_a_study_outlives_a_failure_and_skips_finished_work(tmp_path, monkeypatc
     config.update(claims=(Claim("Good beats itself", key, key),), published=((key, 0.1234),))
     first = run_study(config, tmp_path)
     assert len(first.measurements) == 6 and "non-finite" in first.failures["broken, seed 0, source, trained"]
-    assert set(first.not_run) == {"data private", "weights unpublished"}
+    assert set(first.not_run) == {"data private", "weights.unpublished"}
     assert "too close to call" in first.summary and "0.1234" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "good/seed1/source/trained/good_seed1_fold0/export.safetensors").exists()
     assert (tmp_path / "figures" / "scores.svg").exists()
@@ -191,6 +210,36 @@ def test_a_study_outlives_a_failure_and_skips_finished_work(tmp_path, monkeypatc
     assert run_study(config, tmp_path).measurements == first.measurements
     with pytest.raises(ValueError, match="num_epochs was 1, now 2"):
         run_study(override(config, {"train.num_epochs": 2}), tmp_path)
+
+
+def test_arms_keep_their_own_settings_and_are_not_tested_on_their_training_images(scans, tmp_path):
+    lines = (scans / "labels.csv").read_text().splitlines()
+    grades = ["grade", *("xy"[index // 2 % 2] for index in range(24))]
+    (scans / "labels.csv").write_text("\n".join(map(",".join, zip(lines, grades, strict=True))))
+    (tmp_path / "empty").mkdir()
+    config = study_config("Tiny", "A test.")
+    config.train.update(num_epochs=1, batch_size=7)
+    config.train.data.update(num_folds=2, validation_fraction=0.0)
+    config.data.update(own=str(scans), same=f"{scans}/labels.csv", other="digits:78", empty=str(tmp_path / "empty"))
+    config.update(seeds=(0,), targets=("empty", "same", "other"), recipes=("default",), similarity_on=("other",))
+    config.similarity_groups.early = ("fir*",)
+    config.arms = (Arm("a", ("own",), {"model.name": TINY, "data.fold": 1, "data.label_column": "grade"}),)
+    outcome = run_study(config, tmp_path / "out")
+    assert [(m.data, m.method) for m in outcome.measurements][1:] == [("other", "default"), ("other", "similarity")]
+    assert list(outcome.failures) == ["data empty"] and "has trained on" in outcome.not_run["a, seed 0, same, default"]
+    assert load_backbone(tmp_path / "out/a/seed0/own/trained/a_seed0_fold1", TINY).classes == ("x", "y")
+    assert outcome.measurements[2].metrics["early"] == outcome.measurements[2].curves["over_depth"][0]
+
+
+def test_a_study_notices_that_its_weights_have_changed(backbones, scans, tmp_path):
+    config = study_config("Tiny", "A test.")
+    config.train.model.weights = str(shutil.copy(backbones[0], tmp_path / "weights.safetensors"))
+    config.data.own = str(scans)
+    config.update(seeds=(0,), targets=("own",), recipes=("default",), arms=(Arm("frozen", features=FROZEN),))
+    assert run_study(config, tmp_path / "out").measurements[0].metrics["accuracy"] == 1
+    shutil.copy(backbones[1], config.train.model.weights)
+    with pytest.raises(ValueError, match=r"origin.features was .* delete .*frozen"):
+        run_study(config, tmp_path / "out")
 
 
 def test_verdicts_follow_welchs_interval():
@@ -206,7 +255,7 @@ def test_verdicts_follow_welchs_interval():
 @pytest.mark.parametrize("name", ["transfer", "residual", "transition", "finetune"])
 def test_shipped_studies_claim_only_what_they_measure(name, edition):
     config = load_config(f"{name}:{edition}")
-    _check(config)
+    check(config)
     keys = [key for claim in config.claims for key in (claim.higher, claim.lower)] + list(dict(config.published))
     assert {key.split("|")[0] for key in keys} <= {arm.name for arm in config.arms}
     assert {key.split("|")[1] for key in keys} <= set(config.data)

@@ -45,6 +45,15 @@ def test_patients_never_straddle_folds():
     assert np.ptp(result.intervals["accuracy"]) == pytest.approx(np.ptp(result.intervals["patient_accuracy"]), abs=0.05)
 
 
+def test_uneven_patients_do_not_bias_the_auc():
+    def auc(seed):
+        rng = np.random.default_rng(seed)
+        patients = np.r_[np.arange(20), rng.choice(20, 180, p=rng.dirichlet(np.ones(20)))]
+        return evaluate(rng.normal(size=(200, 50)), patients % 3 == 0, patients).metrics["auc"]
+
+    assert np.mean([auc(seed) for seed in range(8)]) == pytest.approx(0.5, abs=0.06)
+
+
 def test_test_folds_have_no_influence_on_their_model():
     features, labels = make_classification(60, 30, random_state=0)
     first = evaluate(features, labels)

@@ -6,7 +6,7 @@ python launch/study.py --config=configs/studies/finetune.py[:small] --config.dat
 from ortho_jax.configs import finetune_resnet18
 
 from ortho_jax.studies import Arm, Claim, study_config
-from ortho_jax.studies.config import is_small
+from ortho_jax.studies.config import FROZEN, is_small
 
 
 def get_config(edition="full"):
@@ -18,7 +18,6 @@ def get_config(edition="full"):
     )
     targets = ("brain_mri",) if small else ("brain_mri", "lung_ct", "breast_idc")
     config.data.update({key: f"{key}/labels_200.csv" for key in targets})
-    config.weights.frozen = config.train.model.weights
     config.all_folds = True
     config.train.data.image_size = 224
     config.train.data.validation_fraction = 0.0  # So few images would pick an epoch by chance.
@@ -28,11 +27,10 @@ def get_config(edition="full"):
         config.train.data.update(image_size=64, num_folds=3)
         config.train.optimizer.decay_epochs = (6,)
     config.update(targets=targets, recipes=("svm", "default"))
-    config.update(transfer_folds=config.train.data.num_folds, transfer_size=config.train.data.image_size)
     # This network starts with a penalty of 7e8, so only a tiny weight leaves the task's loss a say.
     weights = (1e-9, 0.001, 0.01) if small else (1e-9, 1e-7, 1e-5, 0.001, 0.01)
     config.arms = (
-        Arm("frozen", features="frozen"),
+        Arm("frozen", features=FROZEN),
         Arm("fine-tuned", targets),
         *(Arm(f"fine-tuned, penalty {weight}", targets, {"penalty.weight": weight}) for weight in weights),
     )

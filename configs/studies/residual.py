@@ -34,6 +34,8 @@ def get_config(edition="full"):
     config.similarity_on = ("cifar10",)
     blocks = ("conv2_block1", "conv2_block2", "conv3_block1", "conv4_block1")  # The thesis's 1, 2, 4 and 8.
     config.similarity_layers = tuple(f"{block}_{index}_conv" for block in blocks for index in (1, 2, 3))
+    patterns = tuple(f"{block}_[123]_conv" for block in blocks)
+    config.similarity_groups.update(early_blocks=patterns[:2], deep_blocks=patterns[2:])
     protocols = {}
     if small:
         config.data.cifar10 = "cifar10.npz"
@@ -46,11 +48,11 @@ def get_config(edition="full"):
             }
     arms, claims = [], []
     accuracy = "cifar10|trained|accuracy"
-    early, deep = "cifar10|similarity|first_third", "cifar10|similarity|last_third"
+    early, deep = "cifar10|similarity|early_blocks", "cifar10|similarity|deep_blocks"
     for name, changes in NETWORKS.items():
         baseline, ocnn = f"baseline {name}", f"OCNN {name}"
-        for arm, weight in ((baseline, 0.0), (ocnn, 0.01)):
-            own = changes | protocols.get(arm, {}) | {"penalty.weight": weight}
+        for arm, penalty in ((baseline, {"penalty.weight": 0.0}), (ocnn, {})):
+            own = changes | protocols.get(arm, {}) | penalty
             arms.append(Arm(arm, ("cifar10",), own, num_seeds=int(small and "Dense" in name)))
         claims += [
             Claim(f"The penalty raises {name}'s accuracy", f"{ocnn}|{accuracy}", f"{baseline}|{accuracy}"),

@@ -45,14 +45,20 @@ def get_config(edition="full"):
     for model in trained:
         name, *accuracies = NETWORKS[model]
         baseline, ocnn = f"baseline {name}", f"OCNN {name}"
-        for arm, weight, accuracy in zip((baseline, ocnn), (0.0, 0.01), accuracies, strict=True):
-            arms.append(Arm(arm, ("cifar10",), {"model.name": model, "penalty.weight": weight}))
+        for arm, penalty, accuracy in zip((baseline, ocnn), ({"penalty.weight": 0.0}, {}), accuracies, strict=True):
+            arms.append(Arm(arm, ("cifar10",), {"model.name": model} | penalty))
             published.append((f"{arm}|cifar10|trained|accuracy", accuracy))
         key = "cifar10|trained|accuracy"
         claims.append(Claim(f"The penalty raises {name}'s CIFAR-10 accuracy", f"{ocnn}|{key}", f"{baseline}|{key}"))
         for target in TARGETS:
             two, none, one = (f"{target}|{recipe}|accuracy" for recipe in ("two_svm", "svm", "l1_svm"))
             alike, kept = f"{target}|similarity|all_layers", f"{target}|two_svm|features_retained"
+            claims += [
+                Claim(f"{target}: selection improves {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{none}"),
+                Claim(f"{target}: two SVMs beat one for {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{one}"),
+            ]
+            if "resnet" not in model:  # The thesis finds these gains only with residual connections.
+                continue
             claims += [
                 Claim(
                     f"{target}: the penalty improves {name}'s two-SVM transfer", f"{ocnn}|{two}", f"{baseline}|{two}"
@@ -63,8 +69,6 @@ def get_config(edition="full"):
                     f"{ocnn}|{kept}",
                     f"{baseline}|{kept}",
                 ),
-                Claim(f"{target}: selection improves {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{none}"),
-                Claim(f"{target}: two SVMs beat one for {ocnn}", f"{ocnn}|{two}", f"{ocnn}|{one}"),
                 Claim(
                     f"{target}: the penalty makes {name}'s maps less alike", f"{baseline}|{alike}", f"{ocnn}|{alike}"
                 ),

@@ -167,10 +167,12 @@ def analyze(arguments: argparse.Namespace) -> None:
 
 def study(arguments: argparse.Namespace) -> int:
     """Run a grid of trainings and transfers, and write its tables and figures."""
+    from ortho_jax.studies.config import check_overrides
     from ortho_jax.studies.runner import run_study
     from ortho_jax.training import load_config
 
-    workdir = _workdir(arguments)
-    outcome = run_study(load_config(arguments.config, arguments.overrides), workdir)
+    workdir, config = _workdir(arguments), load_config(arguments.config, arguments.overrides)
+    check_overrides(config, arguments.overrides)
+    outcome = run_study(config, workdir)
     print(outcome.summary, f"Report: {workdir / 'report.html'}", sep="\n")
     return int(bool(outcome.failures))

@@ -48,6 +48,7 @@ class Backbone:
       options: its other arguments, `num_classes` among them.
       variables: "params" and any "batch_stats", as NumPy arrays.
       classes: the names of the head's outputs, where known.
+      seen_images: the `Dataset.image_codes` of those that it was trained or validated on, where known.
     """
 
     architecture: str
@@ -55,6 +56,7 @@ class Backbone:
     variables: Mapping[str, Any] = dataclasses.field(repr=False)
     preprocessing: Preprocessing
     classes: tuple[str, ...] = ()
+    seen_images: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
 
     @property
     def model(self) -> nn.Module:

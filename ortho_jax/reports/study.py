@@ -88,7 +88,11 @@ def _tables(measurements: Sequence[Measurement], published: Mapping[str, float])
 
 def _claims(measurements: Sequence[Measurement], claims: Sequence[Claim]) -> Table:
     values = _values(measurements)
-    rows = [[claim.text, *verdict(values[claim.higher], values[claim.lower])] for claim in claims]
+    rows = []
+    for claim in claims:
+        outcome, difference = verdict(values[claim.higher], values[claim.lower])
+        absent = claim.lower if values[claim.higher] else claim.higher
+        rows.append([claim.text, outcome, difference or f"no value for {absent}"])
     return Table(["claim", "verdict", "difference (95% interval over seeds)"], rows)
 
 

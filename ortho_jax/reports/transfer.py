@@ -77,7 +77,7 @@ def _choices(outcome: Outcome) -> Table:
 
 def _scope(outcome: Outcome) -> str:
     data = outcome.data
-    counts = ", ".join(f"{count} {name}" for name, count in zip(data.classes, np.bincount(data.labels), strict=True))
+    counts = ", ".join(f"{np.sum(data.labels == index)} {name}" for index, name in enumerate(data.classes))
     patients = f" from {len(set(data.patients))} patients" if data.patients_known else ""
     return f"{len(data)} {'examples' if data.feature_names else 'images'}{patients} ({counts})"
 
@@ -93,7 +93,7 @@ def summary(outcome: Outcome) -> str:
 def methods(outcome: Outcome) -> str:
     """A paragraph for a paper."""
     extractor, main = outcome.classifier.extractor, outcome.main
-    sentences = [f"We analysed {_scope(outcome)}."]
+    sentences = [f"We analysed {_scope(outcome)}.", *outcome.data.preparation]
     if extractor is not None:
         sizes = ", ".join(map(str, extractor.sizes()))
         name = next(iter(outcome.evaluations))
@@ -113,7 +113,7 @@ def methods(outcome: Outcome) -> str:
         f"Performance was estimated by stratified {len(main.choices)}-fold cross-validation "
         f"(seed {outcome.settings.seed}), with {grouping}identical images kept in one fold.",
         f"Scaling, every choice and the calibration of probabilities used only the training folds, with {INNER_FOLDS} "
-        "inner folds.",
+        "inner folds. The probabilities were then shifted to the whole set's mix of classes.",
         f"Metrics were computed on the pooled out-of-fold predictions, with 95% percentile intervals from "
         f"{metrics.RESAMPLES} bootstrap resamples of {unit}.",
     ]

@@ -14,12 +14,13 @@ from ortho_jax.analysis.distributions import effective_rank
 from ortho_jax.analysis.similarity import feature_similarity
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.models.backbone import Backbone
+from ortho_jax.penalty.layers import Patterns, select_names
 from ortho_jax.reports.figures import roc
 from ortho_jax.training.config import override
 from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
 from ortho_jax.transfer import evaluation, metrics
-from ortho_jax.transfer.features import FeatureExtractor
+from ortho_jax.transfer.features import FeatureExtractor, unseen_by
 from ortho_jax.transfer.recipes import RECIPES
 from ortho_jax.transfer.run import targets_of
 from ortho_jax.transfer.texture import texture_features
@@ -27,6 +28,13 @@ from ortho_jax.transfer.texture import texture_features
 Result = dict[str, Any]
 
 _SIMILARITY_IMAGES = 1000
+
+
+class NotRun(Exception):
+    """Why a job cannot be done, and the input to blame if that stops other jobs too."""
+
+    def __init__(self, why: str, what: str = "") -> None:
+        self.why, self.what = why, what
 
 
 def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Result:
@@ -59,6 +67,8 @@ def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: i
     """Cross-validates a recipe on a backbone's features, or on a kind of texture features."""
     if isinstance(extractor, str):
         features = texture_features(extractor, data.images)
+    elif seen := len(data) - len(unseen_by([extractor], data)):
+        raise NotRun(f"the network has trained on {seen} of these images or their patients")
     else:
         pooling = "stages" if RECIPES[recipe].rich_features else "final"
         features = FeatureExtractor(extractor, pooling=pooling, cache=True).transform(data)
@@ -71,19 +81,16 @@ def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: i
     }
 
 
-def similarity(backbone: Backbone, data: Dataset) -> Result:
+def similarity(backbone: Backbone, data: Dataset, groups: Mapping[str, Patterns]) -> Result:
     """Of the convolutions' maps, on a sample of the test images or else of all."""
     pool = np.flatnonzero(data.splits == ("test" if "test" in data.splits else "train"))
     sample = data.take(np.sort(np.random.default_rng(0).permutation(pool)[:_SIMILARITY_IMAGES]))
     layers = feature_similarity(backbone, sample.images)
-    means = np.array([layer.mean for layer in layers.values()], float)
-    third = max(1, len(means) // 3)
     summary = {
-        "all_layers": np.nanmean(means),
-        "first_third": np.nanmean(means[:third]),
-        "last_third": np.nanmean(means[-third:]),
-        "effective_rank": effective_rank(FeatureExtractor(backbone, cache=True).transform(sample)),
+        group: np.nanmean(np.array([layers[name].mean for name in sorted(select_names(layers, patterns))], float))
+        for group, patterns in {"all_layers": "*", **groups}.items()
     }
+    summary["effective_rank"] = effective_rank(FeatureExtractor(backbone, cache=True).transform(sample))
     curves = {
         "over_depth": [layer.mean for layer in layers.values()],
         "densities": {name: np.round(layer.density, 4).tolist() for name, layer in layers.items()},

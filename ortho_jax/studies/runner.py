@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,16 @@ from ml_collections import ConfigDict
 
 from ortho_jax import storage
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
-from ortho_jax.errors import InputError, choose, listing
+from ortho_jax.errors import InputError, listing
 from ortho_jax.models.backbone import Backbone
 from ortho_jax.reports.study import SIMILARITY, TRAINED, Measurement, write_report
 from ortho_jax.studies import jobs
-from ortho_jax.studies.config import Arm
-from ortho_jax.training.config import differences, override, read_options, resolve
-from ortho_jax.training.export import load_backbone
-from ortho_jax.transfer.recipes import RECIPES
+from ortho_jax.studies.config import FROZEN, Arm, check
+from ortho_jax.training.checkpoints import saved_epochs
+from ortho_jax.training.config import differences, override, read_options
+from ortho_jax.training.export import load_backbone, source_identity
 from ortho_jax.transfer.texture import TEXTURES
 
 log = logging.getLogger(__name__)
@@ -36,13 +36,9 @@ class Outcome:
     summary: str
 
 
-class _Unavailable(Exception):
-    """Data or weights that cannot be had: what, and why."""
-
-
 def run_study(config: ConfigDict, workdir: storage.PathLike) -> Outcome:
     """Runs every job that `workdir` does not hold yet, then writes the report."""
-    _check(config)
+    check(config)
     workdir = Path(workdir).expanduser().resolve()
     with storage.fresh_results(workdir, overwrite=True, mark="failures"):
         grid = _Grid(config, workdir)
@@ -76,28 +72,6 @@ def run_study(config: ConfigDict, workdir: storage.PathLike) -> Outcome:
     return Outcome(grid.measurements, grid.not_run, grid.failures, summary)
 
 
-def _check(config: ConfigDict) -> None:
-    """A typo should stop the study now, not fail a job hours later."""
-    if "arms" not in config:
-        raise InputError("This config describes one training run. Run it with the train command.")
-    if len({_slug(arm.name) for arm in config.arms}) < len(config.arms):
-        raise InputError("Two arms have the same name.")
-    if not all(type(seed) is int and seed >= 0 for seed in config.seeds):
-        raise InputError(f"Seeds are whole numbers from 0; got {config.seeds}.")
-    for arm in config.arms:
-        resolve(override(config.train, {**arm.changes, "data.source": "any"}))
-        for recipe in arm.recipes or config.recipes:
-            choose("recipe", recipe, RECIPES)
-        for key in (*arm.train_on, *config.targets, *config.similarity_on):
-            choose("data key", key, config.data)
-        if not arm.train_on:
-            choose("features", arm.features, {**config.weights, **TEXTURES})
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^\w.]+", "_", name.lower()).strip("_.")
-
-
 def _run_folder(seed_folder: Path, key: str, fold: int) -> Path:
     """Named in full, because reports label a backbone by its folder's name alone."""
     return seed_folder / key / TRAINED / f"{seed_folder.parent.name}_{seed_folder.name}_fold{fold}"
@@ -111,91 +85,98 @@ class _Grid:
         self.failures: dict[str, str] = {}
         self.data = functools.cache(self._read)
 
-    def _read(self, key: str) -> Dataset:
+    def _read(self, key: str, options: ReadOptions) -> Dataset | None:
         source = self.config.data[key]
         if not source.startswith(("tfds:", "digits:")):
             source = source and str(Path(self.config.data_dir, Path(source).expanduser()).expanduser())
             if not (source and Path(source).exists()):
-                raise _Unavailable(f"data {key}", f"not found; set --config.data_dir=DIR or --config.data.{key}=PATH")
-        return read(source, read_options(self.config.train.data))
-
-    def _published(self, key: str) -> Backbone:
-        if not self.config.weights[key]:
-            raise _Unavailable(f"weights {key}", f"not set; give them with --config.weights.{key}=NAME")
+                self.not_run[f"data {key}"] = f"not found; set --config.data_dir=DIR or --config.data.{key}=PATH"
+                return None
         try:
-            return load_backbone(self.config.weights[key]).at_size(self.config.transfer_size)
-        except InputError as error:
-            raise _Unavailable(f"weights {key}", str(error)) from error
+            return read(source, options)
+        except (InputError, OSError) as error:
+            log.warning("The data %s cannot be read: %s", key, error)
+            self.failures[f"data {key}"] = str(error).partition("\n")[0]
+            return None
 
     def run_arm(self, arm: Arm, seed: int) -> None:
-        config, folder = self.config, self.workdir / _slug(arm.name) / f"seed{seed}"
-        trained = [self._train(arm, seed, key, folder) for key in arm.train_on]
+        config, folder = self.config, self.workdir / arm.slug / f"seed{seed}"
+        own, options = arm.training(config.train, seed), read_options(config.train.data)
+        trained = [self._train(arm, own, key, folder) for key in arm.train_on]
+        num_folds = own.data.num_folds if arm.features == FROZEN else config.transfer_folds
         origin: Mapping[str, Any] | None
         load: Callable[[], Any]
         if trained:
-            run = _run_folder(folder, arm.train_on[0], config.train.data.fold)
-            origin, load = trained[0], functools.partial(load_backbone, run, config.train.model.name)
+            run = _run_folder(folder, arm.train_on[0], own.data.fold)
+            origin, load = trained[0], functools.partial(load_backbone, run, own.model.name)
         elif arm.features in TEXTURES:
             origin, load = {"features": arm.features}, lambda: arm.features
         else:
-            origin = {"features": config.weights[arm.features], "size": config.transfer_size}
-            load = functools.partial(self._published, arm.features)
+            field = FROZEN if arm.features == FROZEN else f"weights.{arm.features}"
+            source = own.model.weights if field == FROZEN else config.weights[arm.features]
+            size = own.data.image_size if field == FROZEN else config.transfer_size
+            origin = {"features": source_identity(source), "size": size}
+            load = functools.partial(_given_weights, field, source, own.model.name, size)
         if origin is None:
             return
         loaded: Callable[[], Any] = functools.cache(load)
         trained_on = [config.data[key] for key in arm.train_on]
-        # A network that has trained on a target's images cannot be tested on them.
         for key in [key for key in config.targets if config.data[key] not in trained_on]:
             for recipe in arm.recipes or config.recipes:
-                job = functools.partial(jobs.transfer, recipe=recipe, num_folds=config.transfer_folds, seed=seed)
-                inputs = {"origin": origin, "transfer_folds": config.transfer_folds}
-                self._job(arm, seed, key, recipe, folder, inputs, lambda data, job=job: job(loaded(), data))
+                job = functools.partial(jobs.transfer, recipe=recipe, num_folds=num_folds, seed=seed)
+                inputs = {"origin": origin, "transfer_folds": num_folds}
+                self._job(arm, seed, key, options, recipe, inputs, lambda data, job=job: job(loaded(), data))
+        groups = config.similarity_groups.to_dict()
         for key in config.similarity_on if trained else ():
-            self._job(
-                arm, seed, key, SIMILARITY, folder, {"origin": origin}, lambda data: jobs.similarity(loaded(), data)
-            )
+            inputs = {"origin": origin, "similarity_groups": groups}
+            self._job(arm, seed, key, options, SIMILARITY, inputs, lambda data: jobs.similarity(loaded(), data, groups))
 
-    def _train(self, arm: Arm, seed: int, key: str, folder: Path) -> Mapping[str, Any] | None:
-        config = resolve(override(self.config.train, {**arm.changes, "seed": seed, "data.source": key}))
+    def _train(self, arm: Arm, own: ConfigDict, key: str, folder: Path) -> Mapping[str, Any] | None:
+        config = override(own, {"data.source": key})
 
         def job(data: Dataset) -> jobs.Result:
+            if config.model.weights:
+                _given_weights(FROZEN, config.model.weights, config.model.name, 0)
             every = self.config.all_folds and "test" not in data.splits
             folds = range(config.data.num_folds) if every else [config.data.fold]
             return jobs.training(config, data, {fold: _run_folder(folder, key, fold) for fold in folds})
 
-        # The data counts by its content, wherever it lies.
-        inputs = {"train": config.to_dict(), "all_folds": self.config.all_folds}
-        return self._job(arm, seed, key, TRAINED, folder, inputs, job)
+        # Data and weights count by their content, wherever they lie.
+        decisive = override(config, {"model.weights": source_identity(config.model.weights), "checkpoint_every": 1})
+        inputs = {"train": decisive.to_dict(), "all_folds": self.config.all_folds}
+        return self._job(arm, config.seed, key, read_options(config.data), TRAINED, inputs, job)
 
     def _job(
         self,
         arm: Arm,
         seed: int,
         key: str,
+        options: ReadOptions,
         method: str,
-        folder: Path,
         inputs: Mapping[str, Any],
         job: Callable[..., jobs.Result],
     ) -> Mapping[str, Any] | None:
         """Runs a job unless it is stored. Returns all that decided its result, or None if it has none."""
-        name, folder = f"{arm.name}, seed {seed}, {key}, {method}", folder / key / method
-        try:
-            data = self.data(key)
-        except _Unavailable as missing:
-            self.not_run.update([missing.args])
+        name = f"{arm.name}, seed {seed}, {key}, {method}"
+        folder = self.workdir / arm.slug / f"seed{seed}" / key / method
+        if (data := self.data(key, options)) is None:
             return None
         inputs = {**inputs, "data": data.fingerprint()}
-        if not (folder / "inputs.json").exists() or not any(folder.rglob("results.json")):
+        begun = any(folder.rglob("results.json")) or any(map(saved_epochs, folder.glob("*/checkpoints")))
+        if not (begun and (folder / "inputs.json").exists()):
             storage.write_json(folder / "inputs.json", inputs)
         if changed := differences(storage.read_json(folder / "inputs.json"), inputs):
             details = listing(f"{field} was {old!r}, now {new!r}" for field, (old, new) in changed.items())
-            raise InputError(f"{folder} holds a job with a different config: {details}. Use another workdir.")
+            raise InputError(
+                f"{name} began with a different config: {details}. "
+                f"To redo this arm, delete {self.workdir / arm.slug}; or use another workdir."
+            )
         if not (folder / "results.json").exists():
             log.info("Running %s.", name)
             try:
                 storage.write_json(folder / "results.json", job(data))
-            except _Unavailable as missing:
-                self.not_run.update([missing.args])
+            except jobs.NotRun as reason:
+                self.not_run[reason.what or name] = reason.why
                 return None
             except Exception as error:
                 self.failures[name] = str(error).partition("\n")[0] or type(error).__name__
@@ -205,3 +186,12 @@ class _Grid:
                 return None
         self.measurements.append(Measurement(arm.name, seed, key, method, **storage.read_json(folder / "results.json")))
         return inputs
+
+
+def _given_weights(field: str, source: str, module: str, size: int) -> Backbone:
+    if not source:
+        raise jobs.NotRun(f"not set; give them with --config.{field}=NAME", field)
+    try:
+        return load_backbone(source, module if field == FROZEN else "").at_size(size)
+    except InputError as error:
+        raise jobs.NotRun(str(error), field) from error

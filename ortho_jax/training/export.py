@@ -1,9 +1,12 @@
 """The export: one file with a network's weights, architecture and preprocessing."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ortho_jax import models, storage
 from ortho_jax.errors import InputError
@@ -12,6 +15,7 @@ from ortho_jax.models.keras_weights import APPLICATIONS
 from ortho_jax.models.timm_weights import RELEASES
 
 EXPORT_NAME = "export.safetensors"
+_SEEN = "seen_images"
 
 
 def save_backbone(backbone: Backbone, path: storage.PathLike) -> None:
@@ -22,7 +26,8 @@ def save_backbone(backbone: Backbone, path: storage.PathLike) -> None:
         "preprocessing": dataclasses.asdict(backbone.preprocessing),
         "classes": backbone.classes,
     }
-    storage.write_arrays(Path(path), flatten(backbone.variables), description)
+    seen = {_SEEN: backbone.seen_images} if len(backbone.seen_images) else {}
+    storage.write_arrays(Path(path), flatten(backbone.variables) | seen, description)
 
 
 def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
@@ -49,6 +54,16 @@ def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
     raise InputError(f"No backbone {str(source)!r}. Give a run's workdir, or one of: {published}.")
 
 
+def source_identity(source: str) -> str:
+    """What tells one set of weights from another: a published name, or the hash of a local file."""
+    path = Path(source.partition("@")[2] or source).expanduser()
+    path = path / EXPORT_NAME if path.is_dir() else path
+    if not (source and path.is_file()):
+        return source
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
 def backbone_labels(sources: Sequence[str]) -> list[str]:
     """Short, distinct names for reports, without the folders that may name a person or a site."""
     published = [source.partition("@")[0] for source in sources]
@@ -71,5 +86,6 @@ def _read_export(path: Path, module: str) -> Backbone:
     preprocessing = Preprocessing(stored["size"], tuple(stored["mean"]), tuple(stored["std"]))
     options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
     expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
+    seen = tensors.pop(_SEEN, np.zeros(0, np.uint64))
     variables = fit_strictly(tensors, expected, str(path))
-    return Backbone(architecture, options, variables, preprocessing, tuple(description["classes"]))
+    return Backbone(architecture, options, variables, preprocessing, tuple(description["classes"]), seen)

@@ -161,7 +161,9 @@ def _finish(
     metrics = _scores("test", logits, data.labels[test]) | {"best_epoch": chosen["epoch"], "epochs": len(records)}
     metrics |= {name: value for name, value in chosen.items() if name.startswith("validation") or "penalty" in name}
     if is_lead_host():
-        save_backbone(dataclasses.replace(trainer.blueprint, variables=best), workdir / EXPORT_NAME)
+        codes = data.image_codes()[np.r_[trainer.partition.train, trainer.partition.validation]]
+        seen = np.union1d(trainer.blueprint.seen_images, codes)
+        save_backbone(dataclasses.replace(trainer.blueprint, variables=best, seen_images=seen), workdir / EXPORT_NAME)
         predictions = {"index": test, "label": data.labels[test], "probabilities": softmax(logits, axis=1)}
         storage.write_arrays(workdir / "test_predictions.safetensors", predictions, {"classes": data.classes})
         sizes = {name: len(indices) for name, indices in vars(trainer.partition).items()}

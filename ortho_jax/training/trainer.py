@@ -114,7 +114,9 @@ def _blueprint(section: ConfigDict, size: int, data: Dataset, start: Backbone | 
     if section.name not in ("", start.architecture):
         raise InputError(f"model.weights are for {start.architecture}, but model.name is {section.name}. Set it to ''.")
     preprocessing = start.at_size(size).preprocessing
-    return Backbone(start.architecture, {**start.options, **options}, {}, preprocessing, data.classes)
+    return Backbone(
+        start.architecture, {**start.options, **options}, {}, preprocessing, data.classes, start.seen_images
+    )
 
 
 def _schedule(section: ConfigDict, steps_per_epoch: int) -> Callable[[Any], Any]:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import balanced_accuracy_score
 
 from ortho_jax.transfer import svm
-from ortho_jax.transfer.evaluation import Targets, cross_validate, plan_folds
+from ortho_jax.transfer.evaluation import ALL, Targets, cross_validate, plan_folds
 from ortho_jax.transfer.recipes import RECIPES, Recipe
 
 DESCRIPTIONS = {
@@ -16,7 +16,14 @@ DESCRIPTIONS = {
 }
 
 
-def audit(features: np.ndarray, targets: Targets, recipe: Recipe, folds: np.ndarray, seed: int) -> dict[str, float]:
+def audit(
+    features: np.ndarray,
+    targets: Targets,
+    recipe: Recipe,
+    folds: np.ndarray,
+    seed: int,
+    scored: np.ndarray | slice = ALL,
+) -> dict[str, float]:
     """The balanced accuracy under each protocol of `DESCRIPTIONS`. None of them is a valid score."""
     (selector,) = svm.candidates(features, targets.labels, [max(svm.C_GRID)], [])
     kept = selector.used() if selector.used().any() else slice(None)
@@ -27,4 +34,5 @@ def audit(features: np.ndarray, targets: Targets, recipe: Recipe, folds: np.ndar
         recipe.fit(features, targets.labels, folds).inner_scores.argmax(1),
         cross_validate(features, by_image, recipe, plan_folds(by_image, folds.max() + 1, seed), seed).predicted,
     ]
-    return {name: balanced_accuracy_score(targets.labels, p) for name, p in zip(DESCRIPTIONS, predictions, strict=True)}
+    claims = [balanced_accuracy_score(targets.labels[scored], predicted[scored]) for predicted in predictions]
+    return dict(zip(DESCRIPTIONS, claims, strict=True))

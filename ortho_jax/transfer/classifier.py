@@ -1,6 +1,7 @@
 """The final classifier: stored without pickle, with all that it needs in one folder."""
 
 import dataclasses
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from ortho_jax.errors import InputError, listing
 from ortho_jax.training.export import load_backbone, save_backbone
 from ortho_jax.transfer.features import FeatureExtractor, weights_digest
 from ortho_jax.transfer.linear import Linear
+
+log = logging.getLogger(__name__)
 
 CLASSIFIER_NAME = "classifier.safetensors"
 BACKBONE_NAME = "backbone.safetensors"
@@ -45,6 +48,10 @@ class Classifier:
             raise InputError(
                 "This classifier learnt from cut-out regions. Give a table with masks or boxes as the data."
             )
+        if data.options.modality != self.options.modality:
+            kinds = {"": "8-bit or mixed", "ct": "CT", "other": "deep, but not CT"}
+            old, new = kinds[self.options.modality], kinds[data.options.modality]
+            log.warning("The training images were %s, and these are %s. Predictions may not hold.", old, new)
         return data
 
     def predict(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from ortho_jax.transfer.recipes import RECIPES, Recipe
 INNER_FOLDS = 5
 MAX_EXAMPLES = 20_000
 MIN_PATIENTS = 3  # Per class: one to test on, one to choose on and one to fit on.
+ALL = slice(None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Targets:
     units: np.ndarray
     positive: int | None = None
 
+    def take(self, indices: np.ndarray | slice) -> "Targets":
+        patients = None if self.patients is None else self.patients[indices]
+        return dataclasses.replace(self, labels=self.labels[indices], patients=patients, units=self.units[indices])
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -38,7 +43,7 @@ class Evaluation:
 
     Attributes:
       predicted: indices into `targets.classes`.
-      probabilities: calibrated inside each training fold.
+      probabilities: calibrated inside each training fold, then shifted to the whole set's mix of classes.
       folds: each example's test fold; -1 in a held-out test set.
       choices: what each fold's recipe chose.
       per_patient: None if no patients are known.
@@ -132,9 +137,10 @@ def plan_folds(targets: Targets, num_folds: int, seed: int) -> np.ndarray:
     if counts.min() < MIN_PATIENTS:
         few = listing(f"{name!r} has {n}" for name, n in zip(targets.classes, counts, strict=True) if n < MIN_PATIENTS)
         kind = "distinct images" if targets.patients is None else "patients"
+        ids = "" if targets.patients is None else f" ({listing(np.unique(targets.patients), 4)})"
         raise InputError(
             f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. "
-            "Check the patient ids, add data, or merge classes."
+            f"Check the patient ids{ids}, add data, or merge classes."
         )
     return splits.assign_folds(targets.labels, targets.units, min(num_folds, counts.min()), seed)
 
@@ -151,7 +157,15 @@ def fit_recipe(
     return fit, fit_calibration(fit.inner_scores, labels)
 
 
-def cross_validate(features: np.ndarray, targets: Targets, recipe: Recipe, folds: np.ndarray, seed: int) -> Evaluation:
+def cross_validate(
+    features: np.ndarray,
+    targets: Targets,
+    recipe: Recipe,
+    folds: np.ndarray,
+    seed: int,
+    scored: np.ndarray | slice = ALL,
+) -> Evaluation:
+    """Fits on all the examples outside each fold, and assesses those at the indices `scored`."""
     held_out = [folds == fold for fold in np.unique(folds)]
     # Processes, because liblinear's random generator is global. Loky starts them afresh, without JAX.
     jobs = min(len(held_out), joblib.cpu_count()) if recipe.slow else 1
@@ -162,8 +176,12 @@ def cross_validate(features: np.ndarray, targets: Targets, recipe: Recipe, folds
     scores, logits = np.empty((2, len(features), len(targets.classes)))
     for held, (fit, calibration) in zip(held_out, fits, strict=True):
         scores[held] = fit.score(features[held])
-        logits[held] = calibration(scores[held])
-    return assess(targets, scores, softmax(logits, axis=1), folds, [fit.choices for fit, _ in fits], seed)
+        # A fold rich in a class leaves its training set poor in it. Unless all folds assume one mix
+        # of classes, their pooled probabilities rank the wrong way and the AUC comes out low.
+        mix = np.bincount(targets.labels) / np.bincount(targets.labels[~held])
+        logits[held] = calibration(scores[held]) + np.log(mix)
+    choices = [fit.choices for fit, _ in fits]
+    return assess(targets.take(scored), scores[scored], softmax(logits[scored], axis=1), folds[scored], choices, seed)
 
 
 def assess(

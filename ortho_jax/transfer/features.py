@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import flax.errors
@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from ortho_jax import models, storage
-from ortho_jax.data import pixels
+from ortho_jax.data import pixels, splits
 from ortho_jax.data.dataset import Dataset, Images
 from ortho_jax.data.sources import read_images
 from ortho_jax.errors import InputError, choose
@@ -118,6 +118,13 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
         if self.pooling == "final":
             return np.ascontiguousarray(full[:, :width])
         return np.concatenate([full[:, width:], *(view(s, False, True, True) for s in reduced)], axis=1)
+
+
+def unseen_by(backbones: Iterable[Backbone], data: Dataset) -> np.ndarray:
+    """The indices of the examples on whose patients none of the backbones has trained."""
+    codes = data.image_codes()
+    seen = [index for backbone in backbones for index in np.flatnonzero(np.isin(codes, backbone.seen_images))]
+    return splits.unseen(data.units, np.arange(len(data)), np.array(seen, int))
 
 
 def weights_digest(backbone: Backbone) -> str:

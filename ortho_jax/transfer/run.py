@@ -20,11 +20,13 @@ from ortho_jax.transfer import evaluation
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.classifier import Classifier
 from ortho_jax.transfer.evaluation import Evaluation, Targets
-from ortho_jax.transfer.features import DEFAULT_BACKBONE, FeatureExtractor
+from ortho_jax.transfer.features import DEFAULT_BACKBONE, FeatureExtractor, unseen_by
 from ortho_jax.transfer.linear import Linear
 from ortho_jax.transfer.recipes import RECIPES
 
 log = logging.getLogger(__name__)
+
+Extractors = dict[str, FeatureExtractor | None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Settings:
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """`data` holds the cross-validated images and `evaluations` one entry per backbone, the main one first."""
+    """`data` holds the images that the folds score, and `evaluations` an entry per backbone, the main one first."""
 
     settings: Settings
     data: Dataset
@@ -78,13 +80,9 @@ def run_transfer(
     choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.linear})
     with storage.fresh_results(workdir, overwrite, mark="num_groups"):
         everything = read(settings.data, settings.options, limit=evaluation.MAX_EXAMPLES)
-        developed = np.flatnonzero(everything.splits != "test")
-        held_out = np.flatnonzero(everything.splits == "test")
-        test = everything.take(splits.unseen(everything.units, held_out, developed))
-        notes = []
-        if leaked := len(held_out) - len(test):
-            notes.append(f"Test images that share a patient or their content with training are not scored: {leaked}.")
-        outcome = _transfer(settings, everything.take(developed), test, notes)
+        extractors = _extractors(settings, everything)
+        data, scored, test, notes = _divide(everything, extractors)
+        outcome = _transfer(settings, extractors, data, scored, test, notes)
         with storage.staged(workdir, optional=("test_predictions.csv",)) as folder:
             outcome.classifier.save(folder)
             _write_predictions(folder / "predictions.csv", outcome.data, outcome.main)
@@ -97,7 +95,7 @@ def run_transfer(
     return outcome
 
 
-def _extractors(settings: Settings, data: Dataset) -> dict[str, FeatureExtractor | None]:
+def _extractors(settings: Settings, data: Dataset) -> Extractors:
     if data.feature_names:
         if settings.backbones:
             raise InputError("The data is a table of ready-made features, so it takes no backbone.")
@@ -110,21 +108,45 @@ def _extractors(settings: Settings, data: Dataset) -> dict[str, FeatureExtractor
     }
 
 
-def _transfer(settings: Settings, data: Dataset, test: Dataset, notes: list[str]) -> Outcome:
+def _divide(everything: Dataset, extractors: Extractors) -> tuple[Dataset, np.ndarray, Dataset, list[str]]:
+    """The images to cross-validate, the indices of those that may be scored, the test set, and notes."""
+    unseen = unseen_by([extractor.backbone_ for extractor in extractors.values() if extractor], everything)
+    if len(unseen) < len(everything):
+        if len(set(everything.labels[unseen])) < 2:
+            raise InputError(
+                "The backbone was trained on these images or their patients, so a score on them would run high. "
+                "Include the images that its training held out, or use another backbone."
+            )
+        note = (
+            f"The backbone was trained on {len(everything) - len(unseen)} of the images or their patients. "
+            f"Those help to fit the classifier, but only the other {len(unseen)} are scored."
+        )
+        return everything, unseen, everything.take(unseen[:0]), [note]
+    developed, held_out = np.flatnonzero(everything.splits != "test"), np.flatnonzero(everything.splits == "test")
+    test = everything.take(splits.unseen(everything.units, held_out, developed))
+    leaked = len(held_out) - len(test)
+    note = f"Test images that share a patient or their content with training are not scored: {leaked}."
+    return everything.take(developed), np.arange(len(developed)), test, [note] if leaked else []
+
+
+def _transfer(
+    settings: Settings, extractors: Extractors, data: Dataset, scored: np.ndarray, test: Dataset, notes: list[str]
+) -> Outcome:
     recipe, seed, targets = RECIPES[settings.recipe], settings.seed, targets_of(data, settings.positive)
     folds = evaluation.plan_folds(targets, settings.folds, seed)
     if folds.max() + 1 < settings.folds:
         notes.append(f"The smallest class has {folds.max() + 1} patients, so there are that many folds.")
     for note in notes:
         log.info(note)
-    extractors = _extractors(settings, data)
 
     def features_of(extractor: FeatureExtractor | None, examples: Dataset) -> np.ndarray:
         return np.asarray(examples.images) if extractor is None else extractor.transform(examples)
 
     features = {label: features_of(extractor, data) for label, extractor in extractors.items()}
     log.info("Cross-validating %d images in %d folds.", len(data), folds.max() + 1)
-    evaluations = {label: evaluation.cross_validate(x, targets, recipe, folds, seed) for label, x in features.items()}
+    evaluations = {
+        label: evaluation.cross_validate(x, targets, recipe, folds, seed, scored) for label, x in features.items()
+    }
     main = next(iter(extractors))
     fit, calibration = evaluation.fit_recipe(recipe, features[main], targets.labels, targets.units, seed)
     assert isinstance(fit.score, Linear)
@@ -138,8 +160,10 @@ def _transfer(settings: Settings, data: Dataset, test: Dataset, notes: list[str]
         tested = evaluation.assess(
             targets_of(test, settings.positive), scores, probabilities, no_fold, [fit.choices], seed
         )
-    claims = audit(features[main], targets, recipe, folds, seed) if settings.audit else {}
-    return Outcome(settings, data, evaluations, tested, claims, classifier, fit.choices, (*data.notes, *notes))
+    claims = audit(features[main], targets, recipe, folds, seed, scored) if settings.audit else {}
+    return Outcome(
+        settings, data.take(scored), evaluations, tested, claims, classifier, fit.choices, (*data.notes, *notes)
+    )
 
 
 def _write_predictions(path: Path, data: Dataset, result: Evaluation) -> None:
