@@ -143,17 +143,45 @@ def test_folder_levels_are_told_apart(tmp_path, layout):
     assert data.classes == ("a", "b", "c") and len(set(data.patients)) == 5 and len(data) == 30
 
 
-def test_folder_levels_that_could_be_either_are_refused(tmp_path):
-    with pytest.raises(InputError, match="classes could be the folders"):
-        read(fill(tmp_path, [f"{outer}/{inner}/0.png" for outer in "abcde" for inner in "xyz"]))
+@pytest.mark.parametrize(
+    ("inner", "known"), [(["axial", "coronal", "sagittal"], False), (["mouse1", "mouse2", "mouse3"], True)]
+)
+def test_numbered_classes_stay_classes(tmp_path, inner, known):
+    data = read(fill(tmp_path, [f"grade{grade}/{name}/0.png" for grade in range(5) for name in inner]))
+    assert data.classes[0] == "grade0" and data.patients_known == known
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "patient_id,age,outcome\n" + "".join(f"{i},{70 - i},{i % 3}\n" for i in range(6)),
+        "patient_id\n1\n2\n",
+        "name,label\na,0\nb,1\n",
+        "dose\n120 \xb5g\n",
+        "",
+    ],
+)
+def test_other_tables_leave_class_folders_alone(tmp_path, table):
+    clean = read(fill(tmp_path, [f"{'ab'[n % 2]}/{n % 6}/{n}.png" for n in range(12)]))
+    (tmp_path / "other.csv").write_text(table, encoding="latin-1")
+    openpyxl.Workbook().save(tmp_path / "Book1.xlsx")
+    assert essence(read(tmp_path)) == essence(clean)
+
+
+def test_numbered_patients_are_not_confused_with_numbered_series_or_files(tmp_path):
+    fill(tmp_path, [f"{patient}/{series}/{patient + series}.png" for patient in range(1, 5) for series in (1, 2)])
+    (tmp_path / "labels.csv").write_text("patient,label\n1,a\n2,b\n3,a\n4,b")
+    data = read(tmp_path)
+    assert data.patients.tolist() == [name[0] for name in data.names] == list("11223344")
+    (tmp_path / "features.csv").write_text("patient,label,volume\n1,a,0.5\n2,b,0.1")
+    assert read(tmp_path / "features.csv").feature_names == ("volume",)
 
 
 @pytest.mark.parametrize("header", ["patient_id,diagnosis,age", "ID,label,age", "record,label,age"])
 def test_a_table_with_a_row_per_patient_labels_their_folders(tmp_path, header):
     fill(tmp_path, [f"P{patient}/{n}.png" for patient in range(4) for n in range(2)])
     (tmp_path / "clinic.csv").write_text("\n".join([header, *(f"p{i},{'ab'[i % 2]},{60 - i}" for i in range(4))]))
-    for source in (tmp_path, tmp_path / "clinic.csv"):
-        data = read(source)
+    for data in (read(tmp_path), read(tmp_path / "clinic.csv", ReadOptions(image_root=str(tmp_path)))):
         assert data.labels.tolist() == [0, 0, 1, 1] * 2 and len(set(data.units)) == 4 and not data.feature_names
 
 
@@ -167,7 +195,7 @@ def test_a_table_about_images_is_never_taken_for_features(scans, tmp_path):
         read(tmp_path / "apart" / "t.csv")
 
 
-@pytest.mark.parametrize(("column", "cell", "count"), [("exam", "{}", 6), ("patient", "", 6), ("patient", "{}", 12)])
+@pytest.mark.parametrize(("column", "cell", "count"), [("exam", "{}", 6), ("patient", "", 6), ("case", "{}", 12)])
 def test_patient_folders_count_unless_the_table_names_patients(tmp_path, column, cell, count):
     names = [f"{'ab'[patient % 2]}/P{patient}/{n}.png" for patient in range(6) for n in range(2)]
     rows = [f"{name},{name[0]},{cell.format(index)}" for index, name in enumerate(names)]
@@ -234,11 +262,12 @@ def test_nifti_boxes_count_in_the_files_voxels(tmp_path, signs):
 
 @pytest.mark.parametrize(
     ("outside", "inside"),
-    [(0, 1), (255, 0), ((68, 1, 84), (253, 231, 36)), ((255, 255, 255, 0), (255, 255, 255, 255))],
+    [(0, 1), (0, 100), (255, 0), ((68, 1, 84), (253, 231, 36)), ((255, 255, 255, 0), (255, 255, 255, 255))],
 )
 def test_masks_as_tools_save_them(tmp_path, outside, inside):
     mask = np.full((*GREY.shape, *np.shape(outside)), outside, np.uint8)
     mask[1:5, 2:7] = inside
+    mask[2, 3] = 200 if inside == 100 else inside  # A second label.
     write_image(tmp_path / "m.png", mask)
     write_image(tmp_path / "a.png", GREY)
     (tmp_path / "t.csv").write_text("file,Mask Name\na.png,m.png")

@@ -150,8 +150,8 @@ def _inspect(
             f"({listing(modalities['other'], 3)}). Set the modality to ct or other."
         )
     notes.extend(rules)
-    if len(modalities) == 1:  # So that new files which do not say get the same rule.
-        options = dataclasses.replace(options, modality=next(iter(modalities)))
+    if len(modalities) < 2:  # So that new files which do not say get the same rule.
+        options = dataclasses.replace(options, modality=next(iter(modalities), ""))
     if size > _HELD_BYTES:
         return LazyImages([entry.load for entry in entries if entry.load]), digests, header_ids, options
     uniform = len({(image.shape[:2], image.dtype) for image in held}) == 1

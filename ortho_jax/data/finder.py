@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import itertools
 import unicodedata
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from ortho_jax.data.spreadsheet import Sheet
 from ortho_jax.errors import InputError, listing
 
 _ROWS_SAMPLED = 20
-_FILES_SAMPLED = 2000
 
 
 class FileFinder:
@@ -35,21 +33,19 @@ class FileFinder:
         return index
 
     @functools.cached_property
-    def _by_folder(self) -> dict[str, list[str]]:
-        index = collections.defaultdict(list)
+    def _by_folder(self) -> list[dict[str, list[str]]]:
+        """For each depth, the images under the folders of each name."""
+        index: dict[int, dict[str, list[str]]] = collections.defaultdict(lambda: collections.defaultdict(list))
         for name in folders.image_files(self.root)[0]:
-            for folder in set(self._parts(name)[:-1]):
-                index[folder].append(name)
-        return index
+            for depth, folder in enumerate(self._parts(name)[:-1]):
+                index[depth][folder].append(name)
+        return list(index.values())
 
-    def near_images(self) -> bool:
-        """A glance, because a table of features may lie in a home folder that is too large to search."""
-        paths = itertools.islice(self.root.rglob("*"), _FILES_SAMPLED)
-        return any(path.name.lower().endswith(decoding.SUFFIXES) for path in paths)
-
-    def inside(self, folder: str) -> list[str]:
-        """The images under every folder of this name."""
-        return self._by_folder.get(self._parts(folder.replace("\\", "/").rstrip("/"))[-1], [])
+    def inside(self, names: list[str]) -> list[list[str]]:
+        """The images in each of these folders, at the one depth where most of them are found."""
+        keys = [self._parts(name.replace("\\", "/").rstrip("/"))[-1] for name in names]
+        level = max(self._by_folder, key=lambda level: len(level.keys() & keys), default={})
+        return [level.get(key, []) for key in keys]
 
     def finds_any(self, names: list[str]) -> bool:
         return any(map(self.matches, names[:_ROWS_SAMPLED]))
@@ -82,19 +78,20 @@ def with_files(sheet: Sheet, finder: FileFinder, columns: list[int]) -> Sheet:
     """Looks among `columns` for one that names each row's file or folder, and gives every image a row."""
     for column in columns:
         cells = [row[column] for row in sheet.rows]
-        sample = cells[:_ROWS_SAMPLED]
         if len(set(cells)) < len(cells):
             continue
-        if 2 * sum(bool(finder.matches(cell)) for cell in sample) > len(sample):
-            return dataclasses.replace(sheet, roles=sheet.roles | {"path": column})
-        if 2 * sum(bool(finder.inside(cell)) for cell in sample) > len(sample):
+        # Folders come first, because numbered patients would also match numbered files.
+        contents, sample = finder.inside(cells), cells[:_ROWS_SAMPLED]
+        if 2 * sum(map(bool, contents)) > len(cells):
             width = len(sheet.header)
             # A row without images keeps its cell, to be reported as missing.
-            files = [(row, name) for row, cell in enumerate(cells) for name in finder.inside(cell) or [cell]]
+            files = [(row, name) for row, cell in enumerate(cells) for name in contents[row] or [f"{cell}/"]]
             return Sheet(
                 [*sheet.header, ""],
                 [[*sheet.rows[row][:width], name] for row, name in files],
                 [sheet.lines[row] for row, _ in files],
                 {"patient": column} | sheet.roles | {"path": width},
             )
+        if 2 * sum(bool(finder.matches(cell)) for cell in sample) > len(sample):
+            return dataclasses.replace(sheet, roles=sheet.roles | {"path": column})
     return sheet

@@ -4,7 +4,7 @@ import collections
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from PIL import Image
@@ -18,10 +18,12 @@ from ortho_jax.errors import InputError, listing
 _LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini")
 _BREAKHIS = re.compile(r"SOB_([BM])_[A-Z]+[-_]((\d+-\d+)[A-Z]*)-(\d+)-\d+\.\w+", re.IGNORECASE)
 _BREAKHIS_PATCH = 228
-_MIN_PATIENT_FOLDERS = 5
-_PATIENT_NUMBER = re.compile(r"(p|pt|pat|patient|case|s|sub|subj|subject|id)?[\W_]*\d+")
+MIN_PATIENT_FOLDERS = 5
+_PATIENT_NAME = re.compile(r"(p|pt|pat|patient|case|sub|subj|subject|mrn)[\W_]*\d+")
+_KIND_OF_IMAGE = re.compile(r"t[12]\w{0,3}|flair|dwi|adc|ct|mri?|pet|axial|coronal|sagittal|left|right|cc|mlo|\d+x")
 _SPLIT_FOLDER = re.compile(f"({'|'.join(SPLIT_NAMES)})[ _-]?(set|data|images|split)?", re.IGNORECASE | re.ASCII)
 _MASK_FILE = re.compile(r"(.*[ _-])?(mask|seg|segmentation)(_\d+)?")
+_MASKS_PER_IMAGE = 4  # At most. More files named so are the images themselves.
 _UNREAD = (".nrrd", ".mha", ".mhd", ".hdr", ".jp2", ".pgm", ".ppm", ".svs", ".ndpi", ".czi", ".heic", ".npy", ".mat")
 
 
@@ -68,11 +70,10 @@ def _masks(images: Sequence[str]) -> set[str]:
     """Files named as masks that lie beside other images, and those in `masks/` beside `images/`."""
     places = {name: stem(name).rpartition("/")[::2] for name in images}
     named = {name for name, (_, file) in places.items() if _MASK_FILE.fullmatch(file)}
-    with_images = {folder for name, (folder, _) in places.items() if name not in named}
-    twins = {re.sub(r"images?$", "masks", folder) for folder in with_images if folder.endswith(("image", "images"))}
-    return {
-        name for name, (folder, _) in places.items() if folder in twins or (name in named and folder in with_images)
-    }
+    plain, masked = (collections.Counter(places[name][0] for name in group) for group in (set(images) - named, named))
+    twins = {re.sub(r"images?$", "masks", folder) for folder in plain if folder.endswith(("image", "images"))}
+    beside = {folder for folder, count in masked.items() if count <= _MASKS_PER_IMAGE * plain[folder]}
+    return {name for name, (folder, _) in places.items() if folder in twins or (name in named and folder in beside)}
 
 
 def stem(name: str) -> str:
@@ -81,14 +82,14 @@ def stem(name: str) -> str:
     return next((name.removesuffix(suffix) for suffix in decoding.SUFFIXES if name.endswith(suffix)), name)
 
 
-def list_folder(root: Path, options: ReadOptions, labelled: bool) -> Listing:
+def list_folder(root: Path, options: ReadOptions) -> Listing:
     names, notes = image_files(root)
     if not names:
         raise InputError(" ".join([f"{root} holds no PNG, JPEG, TIFF, BMP, DICOM or NIfTI images.", *notes]))
     if all(_BREAKHIS.fullmatch(PurePosixPath(name).name) for name in names):
         return _list_breakhis(root, names, options)
     splits, folders = split_off(names)
-    labels, level = folder_labels(folders) if labelled else ([""] * len(names), 0)
+    labels, level = folder_labels(folders)
     patients = folder_patients(folders, labels)
     if level:
         notes += ("Folders are read as patient/class/image.",)
@@ -115,34 +116,34 @@ def _level(folders: Sequence[tuple[str, ...]], depth: int) -> list[str]:
 
 
 def folder_labels(folders: Sequence[tuple[str, ...]]) -> tuple[list[str], int]:
-    """Class names and their depth: the top folders, unless many of those repeat a few inner ones."""
-    pairs = {tuple(map(text_key, pair)) for pair in set(zip(_level(folders, 0), _level(folders, 1), strict=True))}
-    outer, inner = map(set, zip(*pairs, strict=True))
-    depth = int("" not in inner and 1 < len(inner) <= len(pairs) / 2 and len(outer) >= _MIN_PATIENT_FOLDERS)
-    if depth and len(outer) < 2 * len(inner):
-        numbered = [all(re.search(r"\d", name) for name in level) for level in (outer, inner)]
-        if numbered[0] == numbered[1] and len(outer) >= len(inner):
-            raise InputError(
-                f"The classes could be the folders {listing(sorted(outer), 3)}, or {listing(sorted(inner), 3)} inside "
-                "them. List the images in a labels.csv with path, label and patient columns."
-            )
-        depth = int(numbered == [True, False] and len(outer) >= len(inner))
+    """Class names and their depth: the top folders, unless those are patients that repeat a few inner ones."""
+    outer, inner = ({text_key(name) for name in _level(folders, depth)} for depth in (0, 1))
+    many = len(outer) >= max(MIN_PATIENT_FOLDERS, 2 * len(inner))
+    named = len(outer) >= len(inner) and _are_patients(outer) and not _are_patients(inner)
+    depth = int("" not in inner and len(inner) > 1 and (many or named))
     return _level(folders, depth), depth
 
 
+def _are_patients(names: Iterable[str]) -> bool:
+    return all(_PATIENT_NAME.fullmatch(text_key(name)) for name in set(names))
+
+
 def folder_patients(folders: Sequence[tuple[str, ...]], labels: Sequence[str]) -> list[str]:
-    """The first level of folders that is not the classes, if it can be taken for patients."""
+    """The first level of folders that is not the classes or kinds of image, if it can be taken for patients."""
     keys = [text_key(label) for label in labels]
     below_class = False
     for depth in range(max(map(len, folders))):
         names = _level(folders, depth)
-        pairs = set(zip(map(text_key, names), keys, strict=True))
-        distinct = {name for name, _ in pairs}
-        # A few names that recur in every class, such as T1 and FLAIR, are kinds of image.
-        kinds = len(pairs) == len(distinct) * len(set(keys)) and not all(map(_PATIENT_NUMBER.fullmatch, distinct))
-        if len(pairs) == len(distinct) == len(set(keys)):
+        distinct = {text_key(name) for name in names}
+        if len(distinct) > 1 and _are_patients(distinct):
+            return names
+        if len(set(zip(map(text_key, names), keys, strict=True))) == len(distinct) == len(set(keys)):
             below_class = True
-        elif len(distinct) >= (2 if below_class and not kinds else _MIN_PATIENT_FOLDERS):
+        elif all(map(_KIND_OF_IMAGE.fullmatch, distinct)):
+            continue
+        elif len(distinct) >= MIN_PATIENT_FOLDERS or (
+            below_class and len(distinct) > 1 and not _are_patients(_level(folders, depth + 1))
+        ):
             return names
     return [""] * len(folders)
 

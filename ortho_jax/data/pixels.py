@@ -13,6 +13,7 @@ Box = tuple[int, int, int, int]  # Left, top, right, bottom; the last two exclus
 
 _PERCENTILES = (0.5, 99.5)
 _WHITE = 200
+_MOST_LABELS = 16
 _AIR = -500  # Hounsfield units. No other modality is this negative over much of a scan.
 
 
@@ -109,8 +110,11 @@ def _masked_region(mask: Scan, scan: Scan, frame: int | None) -> tuple[int, Box]
     if corners.any() and (corners == corners[0]).all() and (values != corners[0]).any():
         values = np.maximum(values, corners[0]) - np.minimum(values, corners[0])
     values = values.max(-1)
-    # JPEG leaves faint ringing around a white mask, while label maps use small integers.
-    inside = values > (values.max() // 2 if values.dtype == np.uint8 and values.max() >= _WHITE else 0)
+    threshold = 0
+    if values.dtype == np.uint8 and values.max() >= _WHITE:
+        # JPEG leaves ringing of many values around a white mask, while a label map has a few.
+        threshold = values.max() // (2 if np.count_nonzero(np.bincount(values.ravel())) > _MOST_LABELS else 16)
+    inside = values > threshold
     frame = int(inside.sum((1, 2)).argmax()) if frame is None else frame
     rows, columns = np.nonzero(inside[frame : frame + 1].any(0))
     if rows.size == 0:

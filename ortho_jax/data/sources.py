@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,11 @@ def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing
     sheets = [path for path in sheets if not path.name.startswith((".", "~$"))]
     # A labels.txt often lists only the names of the classes.
     chosen = [path for path in sheets if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
-    chosen = chosen or [path for path in sheets if _describes_images(path, options, labelled)]
+    if not chosen:
+        fits = {path: _fit(path, options, labelled) for path in sheets}
+        chosen = [path for path, fit in fits.items() if 0 < fit == max(fits.values())]
+        if unused := [path.name for path in sheets if path not in chosen and path.suffix.lower() != ".txt"]:
+            log.info("Not taken for label tables: %s.", listing(unused))
     if len(chosen) > 1:
         raise InputError(f"{root} holds several label tables: {listing(p.name for p in chosen)}. Pass one as the data.")
     if not chosen:
@@ -77,7 +82,7 @@ def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing
             raise InputError(
                 f"No table in {root} lists its images in the columns that you named. Pass one as the data."
             )
-        return folders.list_folder(root, options, labelled)
+        return folders.list_folder(root, options)
     log.info("Reading the table %s.", chosen[0])
     table = tables.list_table(chosen[0], options, labelled, in_folder=True)
     if table.feature_names:
@@ -91,17 +96,14 @@ def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing
     return dataclasses.replace(table, notes=(*table.notes, note)) if unlisted else table
 
 
-def _describes_images(path: Path, options: ReadOptions, labelled: bool) -> bool:
+def _fit(path: Path, options: ReadOptions, labelled: bool) -> int:
     try:
-        if tables.names_images(path, options):
-            return True
+        return tables.describes_folder(path, options)
     except InputError as error:
         # Passing over a label table would lose its patients and its test split.
-        if labelled and _may_list_images(path):
+        if labelled and not isinstance(error, spreadsheet.EmptyTable) and _may_list_images(path):
             raise InputError(f"{error} If it is no label table, move it out of the folder.") from error
-    if path.suffix.lower() != ".txt":
-        log.info("%s does not list the folder's images with labels or patients, so it is not used.", path.name)
-    return False
+        return 0
 
 
 def _may_list_images(path: Path) -> bool:
@@ -109,9 +111,10 @@ def _may_list_images(path: Path) -> bool:
     if path.suffix.lower() in (".txt", *spreadsheet.WORKBOOKS):
         return path.suffix.lower() != ".txt"
     with path.open("rb") as file:
-        opening = file.read(2**20).replace(b"\0", b"").lower()  # Without its zeros, UTF-16 is searchable too.
-    stems = [Path(folders.stem(name)).name for name in folders.image_files(path.parent)[0][:20]]
-    return any(os.fsencode(stem) in opening for stem in stems)
+        opening = file.read(2**20).replace(b"\0", b"").decode("latin-1")  # Without its zeros, UTF-16 reads too.
+    cells = {folders.stem(cell.strip()) for cell in re.split(r'[,;|"/\\\t\n]', opening)}
+    stems = {Path(folders.stem(name)).name for name in folders.image_files(path.parent)[0]}
+    return 2 * len(cells & stems) > min(len(stems), 20)
 
 
 def read_images(images: Any) -> Dataset:

@@ -30,7 +30,7 @@ _ROLES = {
         "(study|exam|slide|lesion)(id|no|number)?",
     ],
     "split": ["split|subset|partition|set"],
-    "mask": ["(mask|roi|seg|segmentation)(path|file|filename|name)?"],
+    "mask": ["(mask|roi|seg|segmentation)(path|file|filename)?|maskname"],
     "slice": ["(slice|frame)(index|no|number)?"],
     "box": ["b?box|boundingbox"],
     "left": ["(b?box|roi)?(xmin|minx|left)"],
@@ -39,6 +39,10 @@ _ROLES = {
     "bottom": ["(b?box|roi)?(ymax|maxy|bottom)"],
 }
 _HEADER_SEARCH_ROWS = 50
+
+
+class EmptyTable(InputError):
+    """It has no rows, so passing over it loses nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,9 +84,9 @@ def names_role(name: str, roles: Iterable[str]) -> bool:
     return any(re.fullmatch(tier, column_key(name)) for role in roles for tier in _ROLES[role])
 
 
-def names_person(name: str) -> bool:
-    """Whether a column of this name holds patients for sure, and not perhaps their exams or lesions."""
-    return bool(re.fullmatch(_ROLES["patient"][0], column_key(name)))
+def names_exams(name: str) -> bool:
+    """Whether a column of this name holds things of which a patient may have several."""
+    return bool(re.fullmatch(_ROLES["patient"][-1], column_key(name)))
 
 
 def read_sheet(path: Path, named: Mapping[str, str], labelled: bool = True) -> Sheet:
@@ -100,7 +104,7 @@ def read_sheet(path: Path, named: Mapping[str, str], labelled: bool = True) -> S
         openings = [list(itertools.islice(grid, _HEADER_SEARCH_ROWS)) for grid in grids]
         found = [(score(row), -g, -r) for g, rows in enumerate(openings) for r, row in enumerate(rows) if any(row)]
         if not found:
-            raise InputError(f"{path} is empty.")
+            raise EmptyTable(f"{path} is empty.")
         (recognised, _), grid, top = max(found)
         if path.suffix.lower() in WORKBOOKS and len({g for (n, _), g, _ in found if n == recognised > 1}) > 1:
             raise InputError(f"Several sheets of {path} look like label tables. Save the one to use on its own.")
@@ -113,6 +117,8 @@ def read_sheet(path: Path, named: Mapping[str, str], labelled: bool = True) -> S
         for line, row in enumerate(cells[1 - top :], 2 - top)
         if any(row) and row != header and not (row[0].startswith("#") and not any(row[1:]))
     }
+    if not body:
+        raise EmptyTable(f"{path} has a header but no rows.")
     ragged = [line for line, row in body.items() if any(row[len(header) :])]
     if ragged:
         raise InputError(f"{path}: rows {listing(ragged)} have more cells than the header. Quote cells with commas.")

@@ -1,6 +1,7 @@
 """Label tables, with their patients, masks and boxes."""
 
 import functools
+import logging
 import math
 import re
 from pathlib import Path
@@ -12,39 +13,48 @@ from ortho_jax.data.feature_tables import feature_columns, list_features
 from ortho_jax.data.finder import FileFinder, with_files
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.pixels import Box, Picture
-from ortho_jax.data.spreadsheet import Sheet, column_key, names_person, number, read_sheet, row_splits
+from ortho_jax.data.spreadsheet import Sheet, column_key, names_exams, number, read_sheet, row_splits
 from ortho_jax.errors import InputError, listing
 
-# Fewer numeric columns beside images are taken for facts about them, such as age.
-_MANY_FEATURES = 8
+log = logging.getLogger(__name__)
+
+_FEATURES_WITHOUT_FILES = 8
 
 
-def _open(path: Path, options: ReadOptions, labelled: bool, in_folder: bool) -> tuple[Sheet, FileFinder, list[int]]:
-    """The sheet, the finder of its files, and the columns of features if it is a table of those."""
+def _open(path: Path, options: ReadOptions, labelled: bool) -> tuple[Sheet, FileFinder]:
     sheet = read_sheet(path, options.named_columns, labelled)
     check_count(len(sheet.rows))
-    if not sheet.rows:
-        raise InputError(f"{path} has a header but no rows.")
-    finder = FileFinder(Path(options.image_root).expanduser() if options.image_root else path.parent)
+    return sheet, FileFinder(Path(options.image_root).expanduser() if options.image_root else path.parent)
+
+
+def _joined(sheet: Sheet, finder: FileFinder, numeric: list[int]) -> Sheet:
+    """For a table whose column of files has an unusual name, or that has a row for each patient."""
+    ids = [sheet.roles[role] for role in ("path", "patient") if role in sheet.roles]
+    others = [index for index in range(len(sheet.header)) if index not in (*sheet.roles.values(), *numeric)]
+    return with_files(sheet, finder, ids + others)
+
+
+def _images_or_features(
+    sheet: Sheet, finder: FileFinder, labelled: bool, images_meant: bool
+) -> tuple[Sheet, list[int]]:
+    """The sheet with its files found, or else with the columns of its features."""
     if finder.finds_any(sheet.column("path")):
-        return sheet, finder, []
+        return sheet, []
     numeric = feature_columns(sheet, labelled)
-    few, files = len(numeric) < _MANY_FEATURES, sheet.column("path")
-    if (few or in_folder) and finder.near_images():
-        ids = [sheet.roles[role] for role in ("path", "patient") if role in sheet.roles]
-        others = [index for index in range(len(sheet.header)) if index not in (*sheet.roles.values(), *numeric)]
-        joined = with_files(sheet, finder, ids + others)
-        if joined is not sheet or (few and in_folder):
-            return joined, finder, []
-    about_images = any(cell.lower().endswith(decoding.SUFFIXES) for cell in sheet.rows[0]) or (
-        any(files) and re.match("im|scan|file|path", column_key(sheet.header[sheet.roles["path"]]))
-    )
-    return sheet, finder, [] if few and about_images else numeric
+    if (images_meant or not numeric) and (joined := _joined(sheet, finder, numeric)) is not sheet:
+        return joined, []
+    names_files = any(cell.lower().endswith(decoding.SUFFIXES) for cell in sheet.rows[0])
+    heading = column_key(sheet.header[sheet.roles["path"]]) if "path" in sheet.roles else ""
+    # A few numbers beside images that are not found are facts about them, such as age.
+    needed = _FEATURES_WITHOUT_FILES if names_files else 2 if re.match("im|scan|file|path", heading) else 1
+    return sheet, numeric if len(numeric) >= needed else []
 
 
 def list_table(path: Path, options: ReadOptions, labelled: bool, in_folder: bool = False) -> Listing:
     """`in_folder` says that the user gave the table's folder, and so means its images."""
-    sheet, finder, features = _open(path, options, labelled, in_folder)
+    sheet, finder = _open(path, options, labelled)
+    images_meant = in_folder or bool(options.image_root) or path.stem.lower() == "labels"
+    sheet, features = _images_or_features(sheet, finder, labelled, images_meant)
     no_labels = InputError(f"{path} has no label column among {listing(sheet.header)}. Pass --label_column.")
     if features:
         if labelled and "label" not in sheet.roles:
@@ -89,18 +99,27 @@ def _patients(sheet: Sheet, options: ReadOptions, names: list[str], by_folder: l
     by_path = slides if all(slides) else by_folder
     if len(set(map(text_key, listed))) < 2:
         return by_path if any(by_path) else listed, cases
-    certain = options.patient_column or names_person(sheet.header[sheet.roles["patient"]])
     # Exams or lesions that each lie within one folder belong to that folder's patient.
-    if not certain and all(by_path) and len(set(zip(listed, by_path, strict=True))) == len(set(listed)):
+    nested = len(set(zip(listed, by_path, strict=True))) == len(set(listed))
+    exams = not options.patient_column and names_exams(sheet.header[sheet.roles["patient"]])
+    if exams and nested and all(by_path) and len(set(by_path)) >= folders.MIN_PATIENT_FOLDERS:
+        log.info("The folders are taken for patients. To group by the table instead, pass --patient_column.")
         return by_path, cases
     return listed, cases
 
 
-def names_images(path: Path, options: ReadOptions) -> bool:
-    """Whether a table found in an image folder describes that folder's images."""
-    sheet, finder, _ = _open(path, options, labelled=True, in_folder=True)
-    described = bool({"label", "patient"} & set(sheet.roles)) and "prediction" not in sheet.header
-    return described and finder.finds_any(sheet.column("path"))
+def describes_folder(path: Path, options: ReadOptions) -> int:
+    """2 if a table lists its folder's images, 1 if it gives the labels that their folders lack, or else 0."""
+    sheet, finder = _open(path, options, labelled=True)
+    if not {"label", "patient"} & set(sheet.roles) or "prediction" in sheet.header:
+        return 0
+    if finder.finds_any(sheet.column("path")):
+        return 2
+    count, joined = len(sheet.rows), _joined(sheet, finder, feature_columns(sheet, labelled=True))
+    if joined is sheet or not 1 < len(set(map(text_key, sheet.column("label")))) <= count / 2:
+        return 0
+    parents = folders.split_off([finder.name(name) for name in joined.column("path")])[1]
+    return int(len({parts[:1] for parts in parents}) in (1, count))
 
 
 def _load_row(finder: FileFinder, options: ReadOptions, name: str, mask: str, box: Box | None, frame: str) -> Picture:

@@ -117,6 +117,7 @@ def methods(outcome: Outcome) -> str:
         f"Metrics were computed on the pooled out-of-fold predictions, with 95% percentile intervals from "
         f"{metrics.RESAMPLES} bootstrap resamples of {unit}.",
     ]
+    sentences += [note for note in outcome.notes if note not in outcome.data.notes]  # Those on the protocol.
     if main.per_patient:
         sentences.append(
             "Per-patient results use the mean of each patient's scores."

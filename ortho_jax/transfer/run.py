@@ -111,22 +111,28 @@ def _extractors(settings: Settings, data: Dataset) -> Extractors:
 def _divide(everything: Dataset, extractors: Extractors) -> tuple[Dataset, np.ndarray, Dataset, list[str]]:
     """The images to cross-validate, the indices of those that may be scored, the test set, and notes."""
     unseen = unseen_by([extractor.backbone_ for extractor in extractors.values() if extractor], everything)
-    if len(unseen) < len(everything):
-        if len(set(everything.labels[unseen])) < 2:
-            raise InputError(
-                "The backbone was trained on these images or their patients, so a score on them would run high. "
-                "Include the images that its training held out, or use another backbone."
-            )
-        note = (
-            f"The backbone was trained on {len(everything) - len(unseen)} of the images or their patients. "
-            f"Those help to fit the classifier, but only the other {len(unseen)} are scored."
-        )
-        return everything, unseen, everything.take(unseen[:0]), [note]
     developed, held_out = np.flatnonzero(everything.splits != "test"), np.flatnonzero(everything.splits == "test")
+    notes = []
+
+    def suffice(indices: np.ndarray) -> bool:
+        counts = splits.units_per_class(everything.labels[indices], everything.units[indices], len(everything.classes))
+        return counts.min() >= evaluation.MIN_PATIENTS
+
+    if seen := len(everything) - len(unseen):
+        if not suffice(unseen):
+            raise InputError(
+                f"The backbone was trained on these images or their patients ({seen} of {len(everything)}), so a score "
+                f"on them would run high. Each class needs {evaluation.MIN_PATIENTS} patients that it has not seen."
+            )
+        notes.append(f"The backbone was trained on {seen} of the images or their patients, which are not scored.")
+        if not suffice(np.intersect1d(developed, unseen)):
+            developed, held_out = np.arange(len(everything)), held_out[:0]
+            notes.append("Too few others remain, so the test split joins the cross-validation.")
+    held_out = np.intersect1d(held_out, unseen)
     test = everything.take(splits.unseen(everything.units, held_out, developed))
-    leaked = len(held_out) - len(test)
-    note = f"Test images that share a patient or their content with training are not scored: {leaked}."
-    return everything.take(developed), np.arange(len(developed)), test, [note] if leaked else []
+    if leaked := len(held_out) - len(test):
+        notes.append(f"Test images that share a patient or their content with training are not scored: {leaked}.")
+    return everything.take(developed), np.flatnonzero(np.isin(developed, unseen)), test, notes
 
 
 def _transfer(
