@@ -19,7 +19,7 @@ _LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "t
 _BREAKHIS = re.compile(r"SOB_([BM])_[A-Z]+[-_]((\d+-\d+)[A-Z]*)-(\d+)-\d+\.\w+", re.IGNORECASE)
 _BREAKHIS_PATCH = 228
 MIN_PATIENT_FOLDERS = 5
-_PATIENT_NAME = re.compile(r"(p|pt|pat|patient|case|sub|subj|subject|mrn)[\W_]*\d+")
+_PATIENT_NAME = re.compile(r"(p|pat|patient|case|sub|subj|subject|mrn)[\W_]*\d+")
 _KIND_OF_IMAGE = re.compile(r"t[12]\w{0,3}|flair|dwi|adc|ct|mri?|pet|axial|coronal|sagittal|left|right|cc|mlo|\d+x")
 _SPLIT_FOLDER = re.compile(f"({'|'.join(SPLIT_NAMES)})[ _-]?(set|data|images|split)?", re.IGNORECASE | re.ASCII)
 _MASK_FILE = re.compile(r"(.*[ _-])?(mask|seg|segmentation)(_\d+)?")
@@ -135,16 +135,12 @@ def folder_patients(folders: Sequence[tuple[str, ...]], labels: Sequence[str]) -
     for depth in range(max(map(len, folders))):
         names = _level(folders, depth)
         distinct = {text_key(name) for name in names}
-        if len(distinct) > 1 and _are_patients(distinct):
-            return names
         if len(set(zip(map(text_key, names), keys, strict=True))) == len(distinct) == len(set(keys)):
             below_class = True
-        elif all(map(_KIND_OF_IMAGE.fullmatch, distinct)):
-            continue
-        elif len(distinct) >= MIN_PATIENT_FOLDERS or (
-            below_class and len(distinct) > 1 and not _are_patients(_level(folders, depth + 1))
-        ):
-            return names
+        elif not all(map(_KIND_OF_IMAGE.fullmatch, distinct)):
+            likely = _are_patients(distinct) or (below_class and not _are_patients(_level(folders, depth + 1)))
+            if len(distinct) >= (2 if likely else MIN_PATIENT_FOLDERS):
+                return names
     return [""] * len(folders)
 
 

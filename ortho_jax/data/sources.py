@@ -68,12 +68,13 @@ def _list(source: str, options: ReadOptions, labelled: bool) -> Listing:
 def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing:
     sheets = sorted(path for path in root.iterdir() if path.suffix.lower() in spreadsheet.SUFFIXES and path.is_file())
     sheets = [path for path in sheets if not path.name.startswith((".", "~$"))]
+    sheets = [path for path in sheets if path.suffix.lower() != ".txt" or path.stem.lower() == "labels"]
     # A labels.txt often lists only the names of the classes.
     chosen = [path for path in sheets if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
     if not chosen:
         fits = {path: _fit(path, options, labelled) for path in sheets}
         chosen = [path for path, fit in fits.items() if 0 < fit == max(fits.values())]
-        if unused := [path.name for path in sheets if path not in chosen and path.suffix.lower() != ".txt"]:
+        if unused := [path.name for path in sheets if path not in chosen]:
             log.info("Not taken for label tables: %s.", listing(unused))
     if len(chosen) > 1:
         raise InputError(f"{root} holds several label tables: {listing(p.name for p in chosen)}. Pass one as the data.")
@@ -107,9 +108,9 @@ def _fit(path: Path, options: ReadOptions, labelled: bool) -> int:
 
 
 def _may_list_images(path: Path) -> bool:
-    """For a table that cannot be read. A workbook is compressed, and a .txt is mostly prose."""
-    if path.suffix.lower() in (".txt", *spreadsheet.WORKBOOKS):
-        return path.suffix.lower() != ".txt"
+    """For a table that cannot be read. A workbook is compressed, so it always may."""
+    if path.suffix.lower() in spreadsheet.WORKBOOKS:
+        return True
     with path.open("rb") as file:
         opening = file.read(2**20).replace(b"\0", b"").decode("latin-1")  # Without its zeros, UTF-16 reads too.
     cells = {folders.stem(cell.strip()) for cell in re.split(r'[,;|"/\\\t\n]', opening)}
