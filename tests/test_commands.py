@@ -166,6 +166,7 @@ def test_analyze(backbones, scans, tmp_path):
         ("study --config=residual:tiny", "error: Unknown edition 'tiny'. Known: full, small"),
         ("transfer --data=nowhere", "does not exist"),
         ("transfer --data=digits: --recipie=svm", "did you mean --recipe"),
+        ("transfer --data=digits:0 --backbone=resnet", "two classes"),
         ("transfer --data=digits: --backbone=resnet", "timm/resnet18.a1_in1k"),
         ("predict --model=. --data=digits:", "finished transfer"),
         ("study --config=residual:small", "--config.data_dir=DIR"),

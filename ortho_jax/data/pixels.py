@@ -113,7 +113,7 @@ def _masked_region(mask: Scan, scan: Scan, frame: int | None) -> tuple[int, Box]
     threshold = 0
     if values.dtype == np.uint8 and values.max() >= _WHITE:
         # JPEG leaves ringing of many values around a white mask, while a label map has a few.
-        threshold = values.max() // (2 if np.count_nonzero(np.bincount(values.ravel())) > _MOST_LABELS else 16)
+        threshold = values.max() // (2 if len(np.unique(values)) > _MOST_LABELS else 16)
     inside = values > threshold
     frame = int(inside.sum((1, 2)).argmax()) if frame is None else frame
     rows, columns = np.nonzero(inside[frame : frame + 1].any(0))

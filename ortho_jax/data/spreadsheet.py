@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from ortho_jax.data.dataset import SPLIT_NAMES, text_key
 from ortho_jax.data.options import MAX_TABLE_BYTES
@@ -136,10 +137,7 @@ def _grids(path: Path) -> list[Iterable[list[str]]]:
             sheets = [book.get_sheet_by_name(name, load_merged_cells=merges) for name in book.sheet_names]
             values = [sheet.to_python(skip_empty_area=False) for sheet in sheets]
             for sheet, rows in zip(sheets, values, strict=True):
-                # A cell merged downwards, such as a patient's, holds for each of its rows.
-                for (top, left), (bottom, right) in sheet.merged_cell_ranges if merges else ():
-                    for row in rows[top + 1 : bottom + 1] if left == right else ():
-                        row[left : left + 1] = rows[top][left : left + 1]
+                _fill_down(rows, sheet.merged_cell_ranges if merges else [])
         except CalamineError as error:
             raise InputError(f"{path} is not a readable workbook: {error}") from error
         return [[[_cell_text(cell) for cell in row] for row in sheet] for sheet in values]
@@ -148,6 +146,14 @@ def _grids(path: Path) -> list[Iterable[list[str]]]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
     return [csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True) for mark in ",;\t|"]
+
+
+def _fill_down(rows: list[list[Any]], merged: list[tuple[tuple[int, int], tuple[int, int]]]) -> None:
+    """A cell merged downwards, such as a patient's, holds for each of its rows."""
+    for (top, left), (bottom, right) in merged:
+        if left == right:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
 
 
 def _cell_text(cell: object) -> str:

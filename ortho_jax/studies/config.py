@@ -101,8 +101,8 @@ def check_overrides(config: ConfigDict, names: Iterable[str]) -> None:
     """Arms' own changes win over those to the study's `train`, which must not pass in silence."""
     fields = [name.removeprefix("train.") for name in names if name.startswith("train.")]
     _refuse_study_fields(fields)
+    trained = [arm for arm in config.get("arms", ()) if arm.train_on]
     for field in fields:
-        trained = [arm for arm in config.arms if arm.train_on]
         keeping = [arm.name for arm in trained if field in arm.changes]
         if keeping and len(keeping) == len(trained):
             raise InputError(f"Every arm sets its own {field}. Change it in a copy of the config file.")

@@ -99,8 +99,11 @@ class _Grid:
             self.failures[f"data {key}"] = str(error).partition("\n")[0]
             return None
 
+    def _seed_folder(self, arm: Arm, seed: int) -> Path:
+        return self.workdir / arm.slug / f"seed{seed}"
+
     def run_arm(self, arm: Arm, seed: int) -> None:
-        config, folder = self.config, self.workdir / arm.slug / f"seed{seed}"
+        config, folder = self.config, self._seed_folder(arm, seed)
         own, options = arm.training(config.train, seed), read_options(config.train.data)
         trained = [self._train(arm, own, key, folder) for key in arm.train_on]
         num_folds = own.data.num_folds if arm.features == FROZEN else config.transfer_folds
@@ -112,11 +115,13 @@ class _Grid:
         elif arm.features in TEXTURES:
             origin, load = {"features": arm.features}, lambda: arm.features
         else:
-            field = FROZEN if arm.features == FROZEN else f"weights.{arm.features}"
-            source = own.model.weights if field == FROZEN else config.weights[arm.features]
-            size = own.data.image_size if field == FROZEN else config.transfer_size
+            if arm.features == FROZEN:
+                field, source, module, size = FROZEN, own.model.weights, own.model.name, own.data.image_size
+            else:
+                field, source = f"weights.{arm.features}", config.weights[arm.features]
+                module, size = "", config.transfer_size
             origin = {"features": source_identity(source), "size": size}
-            load = functools.partial(_given_weights, field, source, own.model.name, size)
+            load = functools.partial(_given_weights, field, source, module, size)
         if origin is None:
             return
         loaded: Callable[[], Any] = functools.cache(load)
@@ -135,7 +140,7 @@ class _Grid:
         config = override(own, {"data.source": key})
 
         def job(data: Dataset) -> jobs.Result:
-            if config.model.weights:
+            if config.model.weights:  # Absent ones make the job not run, where training would make it fail.
                 _given_weights(FROZEN, config.model.weights, config.model.name, 0)
             every = self.config.all_folds and "test" not in data.splits
             folds = range(config.data.num_folds) if every else [config.data.fold]
@@ -158,7 +163,7 @@ class _Grid:
     ) -> Mapping[str, Any] | None:
         """Runs a job unless it is stored. Returns all that decided its result, or None if it has none."""
         name = f"{arm.name}, seed {seed}, {key}, {method}"
-        folder = self.workdir / arm.slug / f"seed{seed}" / key / method
+        folder = self._seed_folder(arm, seed) / key / method
         if (data := self.data(key, options)) is None:
             return None
         inputs = {**inputs, "data": data.fingerprint()}
@@ -192,6 +197,6 @@ def _given_weights(field: str, source: str, module: str, size: int) -> Backbone:
     if not source:
         raise jobs.NotRun(f"not set; give them with --config.{field}=NAME", field)
     try:
-        return load_backbone(source, module if field == FROZEN else "").at_size(size)
+        return load_backbone(source, module).at_size(size)
     except InputError as error:
         raise jobs.NotRun(str(error), field) from error

@@ -80,6 +80,8 @@ def run_transfer(
     choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.linear})
     with storage.fresh_results(workdir, overwrite, mark="num_groups"):
         everything = read(settings.data, settings.options, limit=evaluation.MAX_EXAMPLES)
+        # Data that no division could save is refused before the weights are downloaded.
+        evaluation.plan_folds(targets_of(everything, settings.positive), settings.folds, settings.seed)
         extractors = _extractors(settings, everything)
         data, scored, test, notes = _divide(everything, extractors)
         outcome = _transfer(settings, extractors, data, scored, test, notes)
