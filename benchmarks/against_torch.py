@@ -12,7 +12,7 @@ from harness import alternate, duration
 from workloads import WEIGHT, network, our_step
 
 import ortho_jax
-from ortho_jax import models
+from ortho_jax.training import load_backbone
 from ortho_jax.transfer import FeatureExtractor
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
@@ -110,7 +110,7 @@ def step(name, target, flags):
 
 
 def features(count, size, flags):
-    backbone = models.load_timm("timm/resnet50.a1_in1k").at_size(size)
+    backbone = load_backbone("timm/resnet50.a1_in1k").at_size(size)
     images = np.random.default_rng(0).integers(0, 256, (count, 64, 64, 3), np.uint8)
     extractor = FeatureExtractor(backbone).fit()
     module = (

@@ -56,11 +56,12 @@ def scans(tmp_path):
 def backbones(tmp_path_factory):
     """Two small networks with random weights."""
     from ortho_jax import models
-    from ortho_jax.training import save_backbone
+    from ortho_jax.backbones.backbone import Backbone, Preprocessing
+    from ortho_jax.backbones.export import save_backbone
 
     options, paths = {"num_classes": 2, "width": 0.25}, []
     for seed in range(2):
         variables = models.create("resnet20", **options).init(jax.random.key(seed), np.zeros((1, 8, 8, 3), np.float32))
         paths.append(tmp_path_factory.mktemp("secret site") / f"net{seed}.safetensors")
-        save_backbone(models.Backbone("resnet20", options, variables, models.Preprocessing(12)), paths[-1])
+        save_backbone(Backbone("resnet20", options, variables, Preprocessing(12)), paths[-1])
     return paths

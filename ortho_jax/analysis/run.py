@@ -12,13 +12,13 @@ from ortho_jax import storage
 from ortho_jax.analysis.distributions import Curve, class_densities, effective_rank
 from ortho_jax.analysis.similarity import Similarity, convolutions, feature_similarity
 from ortho_jax.analysis.spectra import Spectrum, layer_spectra
+from ortho_jax.backbones.backbone import Backbone
+from ortho_jax.backbones.export import backbone_labels, load_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, listing
-from ortho_jax.models.backbone import Backbone
 from ortho_jax.models.registry import layer_names
-from ortho_jax.training.export import backbone_labels, load_backbone
 from ortho_jax.transfer.features import FeatureExtractor
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ import numpy as np
 
 from ortho_jax import models
 from ortho_jax.analysis.distributions import Curve, density
+from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.data.dataset import Images
 from ortho_jax.errors import InputError
-from ortho_jax.models.backbone import Backbone
 from ortho_jax.penalty.discovery import find_layers
 from ortho_jax.penalty.layers import Layers
 from ortho_jax.transfer.features import resized_batches

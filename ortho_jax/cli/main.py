@@ -7,8 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ortho_jax
-from ortho_jax.cli import commands, process
+from ortho_jax.cli import analyze, predict, process, study, train, transfer
 from ortho_jax.errors import InputError
+
+# Each module has `add_flags` and `run`. `run` imports what it needs, so that --help is immediate.
+COMMANDS = (train, transfer, predict, analyze, study)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +42,12 @@ def main(argv: Sequence[str], prepare: Callable[[], None] = lambda: None) -> int
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="ortho-jax", description="Orthogonal CNNs, and transfer to small medical image sets.")
     parser.add_argument("--version", action="version", version=ortho_jax.__version__)
-    commands.add_all(parser.add_subparsers(required=True, metavar="COMMAND"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        name, summary = command.__name__.rpartition(".")[2], command.__doc__
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        subparser.set_defaults(run=command.run)
+        command.add_flags(subparser)
     arguments, rest = parser.parse_known_args(_joined(argv))
     arguments.overrides = {}
     for word in rest:

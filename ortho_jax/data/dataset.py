@@ -40,8 +40,8 @@ class Dataset:
     """Examples in the order of their source. Every array has one entry per example.
 
     Attributes:
-      images: each `(height, width, 1 or 3)`, uint8 or float32 in [0, 1]. For a table of
-        ready-made features, its rows.
+      images: each `(height, width, 1 or 3)`, uint8 or float32 in [0, 1]. Empty for a table of features.
+      features: ready-made features, `(examples, len(feature_names))`.
       names: file paths, or positions in an archive.
       labels: indices into `classes`; -1 where no label is needed.
       patients: ids; the name itself where none is known.
@@ -56,6 +56,7 @@ class Dataset:
     """
 
     images: Images
+    features: np.ndarray
     names: np.ndarray
     labels: np.ndarray
     patients: np.ndarray
@@ -75,12 +76,12 @@ class Dataset:
 
     def take(self, indices: np.ndarray) -> "Dataset":
         """The examples at these positions."""
-        fields = ("names", "labels", "patients", "units", "splits", "digests")
+        fields = ("features", "names", "labels", "patients", "units", "splits", "digests")
         images: Images
         if isinstance(self.images, LazyImages):
             images = LazyImages([self.images.loaders[index] for index in indices])
         elif isinstance(self.images, list):
-            images = [self.images[index] for index in indices]
+            images = [self.images[index] for index in indices] if self.images else []
         else:
             images = self.images[indices]
         return dataclasses.replace(self, images=images, **{name: getattr(self, name)[indices] for name in fields})

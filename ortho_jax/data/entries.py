@@ -86,7 +86,8 @@ def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
     for note in notes:
         log.info(note)
     return Dataset(
-        images=images,
+        images=[] if source.feature_names else images,
+        features=np.asarray(images) if source.feature_names else np.zeros((len(entries), 0)),
         names=names,
         labels=labels,
         patients=names if patients is None else np.array(patients),

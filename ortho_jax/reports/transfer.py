@@ -8,7 +8,8 @@ from sklearn.metrics import confusion_matrix
 import ortho_jax
 from ortho_jax.reports import figures
 from ortho_jax.reports.page import Block, Picture, Table, plot, thumbnail, write_page
-from ortho_jax.transfer import audit, metrics
+from ortho_jax.scoring import metrics
+from ortho_jax.transfer import audit
 from ortho_jax.transfer.evaluation import INNER_FOLDS, Evaluation
 from ortho_jax.transfer.recipes import RECIPES
 from ortho_jax.transfer.run import Outcome

@@ -12,14 +12,15 @@ from ml_collections import ConfigDict
 from ortho_jax import storage
 from ortho_jax.analysis.distributions import effective_rank
 from ortho_jax.analysis.similarity import feature_similarity
+from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.data.dataset import Dataset
-from ortho_jax.models.backbone import Backbone
 from ortho_jax.penalty.layers import Patterns, select_names
 from ortho_jax.reports.figures import roc
+from ortho_jax.scoring import metrics
 from ortho_jax.training.config import override
 from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
-from ortho_jax.transfer import evaluation, metrics
+from ortho_jax.transfer import evaluation
 from ortho_jax.transfer.features import FeatureExtractor, unseen_by
 from ortho_jax.transfer.recipes import RECIPES
 from ortho_jax.transfer.run import targets_of

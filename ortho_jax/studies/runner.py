@@ -10,17 +10,17 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ortho_jax import storage
+from ortho_jax.backbones.backbone import Backbone
+from ortho_jax.backbones.export import load_backbone, source_identity
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, listing
-from ortho_jax.models.backbone import Backbone
 from ortho_jax.reports.study import SIMILARITY, TRAINED, Measurement, write_report
 from ortho_jax.studies import jobs
 from ortho_jax.studies.config import FROZEN, Arm, check
 from ortho_jax.training.checkpoints import saved_epochs
 from ortho_jax.training.config import differences, override, read_options
-from ortho_jax.training.export import load_backbone, source_identity
 from ortho_jax.transfer.texture import TEXTURES
 
 log = logging.getLogger(__name__)

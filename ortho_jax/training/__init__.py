@@ -1,5 +1,7 @@
-"""Pre-training and fine-tuning from a config, and the exports that they leave."""
+"""Pre-training and fine-tuning from a config."""
 
-import lazy_loader
+from ortho_jax.backbones.export import load_backbone
+from ortho_jax.training.config import default_config, load_config
+from ortho_jax.training.loop import train
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = ["default_config", "load_backbone", "load_config", "train"]

@@ -13,9 +13,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from ortho_jax.backbones.backbone import MAX_IMAGE_SIZE
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.errors import InputError, listing
-from ortho_jax.models.backbone import MAX_IMAGE_SIZE
 from ortho_jax.storage import PathLike
 
 # Sections that take any key: the model's own fields.

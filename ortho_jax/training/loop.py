@@ -13,6 +13,7 @@ from scipy.special import log_softmax, softmax
 from tqdm.auto import tqdm
 
 from ortho_jax import storage
+from ortho_jax.backbones.export import EXPORT_NAME, save_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError
@@ -21,7 +22,6 @@ from ortho_jax.training import feeding, history, step
 from ortho_jax.training.checkpoints import Checkpoints, saved_epochs
 from ortho_jax.training.config import differences, read_options, resolve
 from ortho_jax.training.devices import is_lead_host, to_host, wait_for_all_hosts
-from ortho_jax.training.export import EXPORT_NAME, save_backbone
 from ortho_jax.training.trainer import Trainer, build, empty_sums
 
 log = logging.getLogger(__name__)

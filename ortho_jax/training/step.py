@@ -11,8 +11,8 @@ import optax
 from flax import traverse_util
 from jax import lax
 
+from ortho_jax.backbones.backbone import Preprocessing, flatten, to_unit_range
 from ortho_jax.data.augmentation import Augmentation
-from ortho_jax.models.backbone import Preprocessing, flatten, to_unit_range
 from ortho_jax.training.devices import AXIS
 
 Array = jax.Array

@@ -13,16 +13,16 @@ import optax
 from ml_collections import ConfigDict
 
 from ortho_jax import models
+from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
+from ortho_jax.backbones.export import load_backbone
 from ortho_jax.data.augmentation import Augmentation
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import InputError
-from ortho_jax.models.backbone import HEAD, Backbone, Preprocessing, flatten, variable_shapes
 from ortho_jax.penalty.discovery import find_layers
 from ortho_jax.penalty.layers import select_names
 from ortho_jax.penalty.tree import penalty_share
 from ortho_jax.training import feeding, step
 from ortho_jax.training.devices import AXIS, Devices, to_host
-from ortho_jax.training.export import load_backbone
 
 _LARGEST_DEFAULT_SIZE = 224
 
@@ -168,4 +168,4 @@ def _with_new_head(start: Backbone, fresh: step.Variables, model: nn.Module, siz
         head = next(path for path in shapes if shapes[path].shape != other[path].shape)
         head = head.partition("/")[2].rpartition("/")[0]
     new = {path: value for path, value in flatten(fresh).items() if path.startswith(f"params/{head}/")}
-    return models.backbone.fit_strictly(flatten(start.variables) | new, flatten(fresh), "model.weights")
+    return fit_strictly(flatten(start.variables) | new, flatten(fresh), "model.weights")

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import softmax
 
 from ortho_jax import storage
+from ortho_jax.backbones.export import load_backbone, save_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, listing
-from ortho_jax.training.export import load_backbone, save_backbone
 from ortho_jax.transfer.features import FeatureExtractor, weights_digest
 from ortho_jax.transfer.linear import Linear
 
@@ -69,7 +69,7 @@ class Classifier:
         missing = [name for name in self.feature_names if name not in data.feature_names]
         if missing:
             raise InputError(f"This classifier takes a table of features, and the data lacks {listing(missing)}.")
-        return np.asarray(data.images)[:, [data.feature_names.index(name) for name in self.feature_names]]
+        return data.features[:, [data.feature_names.index(name) for name in self.feature_names]]
 
     def save(self, folder: Path) -> None:
         extractor = None

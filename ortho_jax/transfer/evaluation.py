@@ -12,7 +12,7 @@ from scipy.special import softmax
 from ortho_jax.data import splits
 from ortho_jax.data.dataset import digest
 from ortho_jax.errors import InputError, choose, listing
-from ortho_jax.transfer import metrics
+from ortho_jax.scoring import metrics
 from ortho_jax.transfer.linear import Fit, Linear, fit_calibration
 from ortho_jax.transfer.recipes import RECIPES, Recipe
 

@@ -13,14 +13,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from ortho_jax import models, storage
+from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, flatten
+from ortho_jax.backbones.export import load_backbone
 from ortho_jax.data import pixels, splits
 from ortho_jax.data.dataset import Dataset, Images
 from ortho_jax.data.sources import read_images
 from ortho_jax.errors import InputError, choose
 from ortho_jax.models.alexnet import AlexNet
-from ortho_jax.models.backbone import Backbone, flatten
 from ortho_jax.progress import progress_bar
-from ortho_jax.training.export import load_backbone
 from ortho_jax.transfer import cache
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
@@ -114,7 +114,7 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
             return view(size, True, False, False)
         # Both poolings at once, so that the cache serves whichever recipe comes next.
         full = view(size, True, True, False)
-        width = backbone.variables["params"][models.backbone.HEAD]["kernel"].shape[0]
+        width = backbone.variables["params"][HEAD]["kernel"].shape[0]
         if self.pooling == "final":
             return np.ascontiguousarray(full[:, :width])
         return np.concatenate([full[:, width:], *(view(s, False, True, True) for s in reduced)], axis=1)
@@ -145,7 +145,7 @@ def _early_stages(model: Any) -> tuple[str, ...]:
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _pooled(
     model: Any,
-    preprocessing: models.Preprocessing,
+    preprocessing: Preprocessing,
     with_final: bool,
     with_stages: bool,
     mirrored: bool,

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.special import softmax
 
 from ortho_jax import storage
+from ortho_jax.backbones.export import backbone_labels
 from ortho_jax.data import splits
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, choose
-from ortho_jax.training.export import backbone_labels
 from ortho_jax.transfer import evaluation
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.classifier import Classifier
@@ -148,7 +148,7 @@ def _transfer(
         log.info(note)
 
     def features_of(extractor: FeatureExtractor | None, examples: Dataset) -> np.ndarray:
-        return np.asarray(examples.images) if extractor is None else extractor.transform(examples)
+        return examples.features if extractor is None else extractor.transform(examples)
 
     features = {label: features_of(extractor, data) for label, extractor in extractors.items()}
     log.info("Cross-validating %d images in %d folds.", len(data), folds.max() + 1)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import assert_close, random_kernel
 
 from ortho_jax import InputError, find_layers, models, orthogonal_penalty
+from ortho_jax.backbones.backbone import flatten, variable_shapes
 from ortho_jax.models import lowering, tiled
-from ortho_jax.models.backbone import flatten, variable_shapes
 from ortho_jax.models.network import Builder
 from ortho_jax.models.normalization import BatchNorm
 

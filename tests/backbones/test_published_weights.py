@@ -8,9 +8,9 @@ import skimage.data
 from support import assert_close
 
 from ortho_jax import InputError, models
+from ortho_jax.backbones.keras_weights import APPLICATIONS, from_keras
+from ortho_jax.backbones.timm_weights import RELEASES
 from ortho_jax.data.pixels import resize
-from ortho_jax.models.keras_weights import APPLICATIONS
-from ortho_jax.models.timm_weights import RELEASES
 from ortho_jax.training import load_backbone
 
 CITED_LAYERS = {
@@ -42,7 +42,7 @@ def random_application(name, monkeypatch):
 def test_features_agree_with_keras(name, monkeypatch):
     application = random_application(name, monkeypatch)
     probe = keras.Model(application.input, [application.get_layer(CITED_LAYERS[name]).output, application.output])
-    backbone = models.from_keras(application, name)
+    backbone = from_keras(application, name)
     ours = jax.jit(
         lambda variables, x: models.activations(backbone.model, variables, x, [CITED_LAYERS[name], "features"])
     )

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
+from ortho_jax.backbones.timm_weights import IMAGENET_PREPROCESSING
 from ortho_jax.errors import InputError, choose
-from ortho_jax.models.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
 from ortho_jax.models.inception import numbered
 from ortho_jax.models.registry import create
-from ortho_jax.models.timm_weights import IMAGENET_PREPROCESSING
 
 APPLICATIONS = {
     "resnet50v2": ("ResNet50V2", Preprocessing(224)),

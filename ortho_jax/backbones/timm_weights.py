@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
 from ortho_jax.errors import InputError, choose
-from ortho_jax.models.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
 from ortho_jax.models.inception import numbered
 from ortho_jax.models.registry import create
 

@@ -15,8 +15,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from support import TINY, assert_close
 
 from ortho_jax import InputError
+from ortho_jax.scoring import metrics
 from ortho_jax.training import load_backbone
-from ortho_jax.transfer import RECIPES, FeatureExtractor, evaluate, metrics, ridge, svm
+from ortho_jax.transfer import RECIPES, FeatureExtractor, evaluate, ridge, svm
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.texture import texture_features
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ortho_jax import models, storage
+from ortho_jax.backbones.backbone import Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
+from ortho_jax.backbones.keras_weights import APPLICATIONS, load_keras
+from ortho_jax.backbones.timm_weights import RELEASES, load_timm
 from ortho_jax.errors import InputError
-from ortho_jax.models.backbone import Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
-from ortho_jax.models.keras_weights import APPLICATIONS
-from ortho_jax.models.timm_weights import RELEASES
 
 EXPORT_NAME = "export.safetensors"
 _SEEN = "seen_images"
@@ -47,9 +47,9 @@ def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
     if file and not file.is_file():
         raise InputError(f"The weights file {file} does not exist.")
     if name.startswith("timm/"):
-        return models.load_timm(name, file)
+        return load_timm(name, file)
     if name.startswith("keras/"):
-        return models.load_keras(name.removeprefix("keras/"), file)
+        return load_keras(name.removeprefix("keras/"), file)
     published = ", ".join([*RELEASES, *(f"keras/{name}" for name in APPLICATIONS)])
     raise InputError(f"No backbone {str(source)!r}. Give a run's workdir, or one of: {published}.")
 

@@ -145,4 +145,4 @@ def test_ids_and_coded_labels_are_no_features(tmp_path):
 def test_feature_tables_leave_out_row_numbers(tmp_path):
     (tmp_path / "f.csv").write_text(";index;area;ratio;site;label;patient\n0;1;1,5;2;x;a;1\n1;2;3;-4e2;y;b;2\n")
     data = read(tmp_path / "f.csv")
-    assert data.feature_names == ("area", "ratio") and data.images.tolist() == [[1.5, 2], [3, -400]]
+    assert data.feature_names == ("area", "ratio") and data.features.tolist() == [[1.5, 2], [3, -400]]

@@ -1,0 +1,17 @@
+import csv
+
+from ortho_jax.cli import main
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_analyze(backbones, scans, tmp_path):
+    flags = [f"--backbone={path}" for path in backbones]
+    assert main(["analyze", f"--data={scans}", *flags, "--layer=layer2", f"--workdir={tmp_path}"]) == 0
+    layers = rows(tmp_path / "layers.csv")
+    assert len(layers) == 2 * 21 and all(0 <= float(row["mean_similarity"]) <= 1 for row in layers)
+    assert (tmp_path / "report.html").read_text().count("<img") == len(list((tmp_path / "figures").glob("*.svg"))) == 5
+    assert main(["analyze", f"--data={scans}", flags[0], f"--workdir={tmp_path}", "--overwrite"]) == 0
+    assert len(list((tmp_path / "figures").glob("*.svg"))) == 4

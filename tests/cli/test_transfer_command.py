@@ -1,0 +1,135 @@
+"""The commands as users run them, on a small network with random weights."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from support import TINY, write_image
+
+from ortho_jax import storage
+from ortho_jax.cli import main
+from ortho_jax.data import read
+from ortho_jax.transfer import features, load_classifier
+
+
+@pytest.fixture
+def transfer(backbones, tmp_path):
+    def run(data, *flags, status=0):
+        assert (
+            main(["transfer", f"--data={data}", f"--backbone={backbones[0]}", f"--workdir={tmp_path / 'out'}", *flags])
+            == status
+        )
+        return None if status else storage.read_json(tmp_path / "out" / "results.json")
+
+    return run
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def test_transfer_then_predict_from_a_moved_folder(transfer, backbones, scans, tmp_path, capsys):
+    results = transfer(scans, f"--backbone={backbones[1]}", "--audit", "--positive=MALIGNANT")
+    assert (results["num_images"], results["num_groups"], results["num_folds"]) == (24, 12, 6)
+    assert results["metrics"]["balanced_accuracy"] == results["metrics"]["patient_auc"] == 1
+    assert len(results["backbones"]) == 2 and len(results["audit"]) == 3
+    predictions = rows(tmp_path / "out" / "predictions.csv")
+    assert list(predictions[0])[:5] == ["path", "label", "prediction", "group", "fold"]
+    assert len({(row["group"], row["fold"]) for row in predictions}) == 12
+
+    moved = shutil.move(tmp_path / "out", tmp_path / "moved")
+    write_image(tmp_path / "new" / "bright.png", np.random.default_rng(1).integers(120, 220, (30, 30), dtype=np.uint8))
+    flags = ["predict", f"--model={moved}", f"--data={tmp_path / 'new'}", f"--output={tmp_path / 'new.csv'}"]
+    assert main(flags) == 0
+    (row,) = rows(tmp_path / "new.csv")
+    assert row["prediction"] == "malignant" and 0.5 < float(row["probability_malignant"]) < 1
+    assert main(flags) == 1 and "exists already" in capsys.readouterr().err
+    shutil.copy(backbones[1], moved / "backbone.safetensors")
+    assert main(flags[:3]) == 1 and "not the network" in capsys.readouterr().err
+
+
+def test_the_report_keeps_text_as_text_and_names_nobody(transfer, scans, tmp_path):
+    table = (scans / "labels.csv").read_text().replace(",0", ",MRN-55").replace("img0.png,benign", "img0.png,malignant")
+    (scans / "labels.csv").write_text(table.replace(",benign,", ",<script>$x^$,").replace(",malignant,", ",=1+1,"))
+    transfer(scans)
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert "&lt;script&gt;" in report and "data:image/png" in report and "cross-validation" in report
+    assert not [
+        secret for secret in ("<script", "MRN-55", "img0", ".png", "my scans", "secret site", "://") if secret in report
+    ]
+    assert rows(tmp_path / "out" / "predictions.csv")[0]["label"] == "'=1+1"
+
+
+def test_finished_work_is_kept_and_features_are_cached(transfer, scans, capsys, monkeypatch):
+    transfer(scans)
+    transfer(scans, status=1)
+    assert "--overwrite" in capsys.readouterr().err
+    monkeypatch.setattr(
+        features, "resized_batches", lambda images, indices, size: pytest.fail(f"extracted {len(indices)}")
+    )
+    renamed = scans.rename(scans.with_name("renamed"))
+    assert transfer(renamed, "--overwrite", "--recipe=svm", "--folds=3")["metrics"]["features_retained"] == 16
+    write_image(renamed / "benign" / "img3.png", np.zeros((4, 4), np.uint8))
+    with pytest.raises(pytest.fail.Exception, match=r"extracted 1$"):
+        transfer(renamed, "--overwrite")
+
+
+def test_a_failed_overwrite_keeps_every_earlier_file(transfer, scans, tmp_path, monkeypatch):
+    def contents():
+        return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    def fill_the_disk(path, content):
+        raise OSError("No space left on device")
+
+    transfer(scans)
+    before = contents()
+    monkeypatch.setattr(storage, "write_json", fill_the_disk)
+    transfer(scans, "--overwrite", "--seed=1", status=1)
+    assert contents() == before
+
+
+def test_a_held_out_test_set_shares_no_patient_with_training(transfer, scans):
+    lines = (scans / "labels.csv").read_text().splitlines()
+    splits = ["split", *("Test" if index % 12 < 3 else "train" for index in range(24))]
+    (scans / "labels.csv").write_text("\n".join(map(",".join, zip(lines, splits, strict=True))))
+    results = transfer(scans)
+    assert (results["num_images"], results["num_test_images"], results["metrics"]["test_accuracy"]) == (18, 4, 1)
+
+
+def test_images_that_the_backbone_trained_on_are_not_scored(trained_run, tmp_path, capsys):
+    held_out = storage.read_arrays(trained_run / "test_predictions.safetensors")[0]["index"]
+    flags = ["transfer", f"--backbone={trained_run}", f"--module={TINY}", "--folds=3"]
+    assert main([*flags, "--data=digits:012", "--audit", f"--workdir={tmp_path / 'out'}"]) == 0
+    assert [row["path"] for row in rows(tmp_path / "out/predictions.csv")] == [f"images[{i}]" for i in held_out]
+    digits = read("digits:012")
+    np.savez(
+        tmp_path / "seen.npz", images=np.delete(digits.images, held_out, 0), labels=np.delete(digits.labels, held_out)
+    )
+    assert main([*flags, f"--data={tmp_path / 'seen.npz'}", f"--workdir={tmp_path / 'seen'}"]) == 1
+    assert "was trained on these images" in capsys.readouterr().err
+
+
+def test_prediction_applies_the_training_window(transfer, tmp_path):
+    import tifffile
+
+    for index in range(8):
+        (tmp_path / "ct" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(
+            tmp_path / "ct" / "ab"[index % 2] / f"{index}.tif", np.full((9, 9), 100 * (index % 2) + index, np.int16)
+        )
+    transfer(tmp_path / "ct", "--window", "-50,150")
+    assert (tmp_path / "out" / "report.html").read_text().count("from -50 to 150 Hounsfield") == 2  # Also in Methods.
+    classifier = load_classifier(tmp_path / "out")
+    assert classifier.predict(classifier.read(tmp_path / "ct"))[0].tolist() == list("aaaabbbb")
+
+
+def test_ready_made_features(tmp_path, capsys):
+    (tmp_path / "f.csv").write_text(
+        "size,tone,label\n" + "".join(f"{i % 2 * 9 + i / 9},{i % 5},{i % 2}\n" for i in range(20))
+    )
+    assert main(["transfer", f"--data={tmp_path / 'f.csv'}", f"--workdir={tmp_path / 'out'}"]) == 0
+    (tmp_path / "new.csv").write_text("tone,size\n1,10\n2,0\n1e9,10\n-1e9,10\n")
+    capsys.readouterr()
+    assert main(["predict", f"--model={tmp_path / 'out'}", f"--data={tmp_path / 'new.csv'}"]) == 0
+    assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == list("1011")
