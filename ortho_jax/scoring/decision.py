@@ -1,0 +1,138 @@
+"""From a model's scores to probabilities, and from those to a prediction.
+
+There is one rule: the prediction is the class whose probability is highest relative to its threshold.
+The thresholds add up to 1, so of two classes it is the one whose probability exceeds its threshold.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+
+_LOG_SLOPE_RANGE = (-7.0, 5.0)
+
+
+def decide(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Returns the index of each case's predicted class.
+
+    >>> decide(np.array([[0.7, 0.3], [0.9, 0.1]]), thresholds=np.array([0.8, 0.2])).tolist()
+    [1, 0]
+    """
+    return np.argmax(probabilities / thresholds, axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    """Probabilities are `softmax(scores @ weights + intercept)`, and `decide` turns them into a class.
+
+    With no classes the outcome is continuous: the one score is the prediction.
+    """
+
+    classes: tuple[str, ...]
+    weights: np.ndarray
+    intercept: np.ndarray
+    thresholds: np.ndarray
+
+    @classmethod
+    def continuous(cls) -> "Decision":
+        """Returns the decision that passes a number through."""
+        return cls((), np.zeros((1, 0)), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def most_probable(cls, classes: Sequence[str]) -> "Decision":
+        """Returns the decision for a network's logits."""
+        return cls.released(classes, np.eye(len(classes)), np.zeros(len(classes)))
+
+    @classmethod
+    def released(cls, classes: Sequence[str], weights: np.ndarray, intercept: np.ndarray) -> "Decision":
+        """Returns the decision of a stored classifier without thresholds, in which the highest score wins."""
+        return cls(tuple(classes), weights, intercept, special.softmax(intercept))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Decision":
+        """The inverse of `to_json`."""
+        arrays = [np.array(stored[name], float) for name in ("weights", "intercept", "thresholds")]
+        return cls(tuple(stored["classes"]), *arrays)
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns the fields as lists."""
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Returns a row for each case and a column for each class."""
+        logits = np.asarray(scores, np.float64) @ self.weights + self.intercept
+        return special.softmax(logits, axis=1) if self.classes else logits
+
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """Returns indices into `classes`, or the values of a continuous outcome."""
+        if not self.classes:
+            return np.asarray(scores[:, 0], np.float64)
+        return decide(self.probabilities(scores), self.thresholds)
+
+    def at_sensitivity(self, sensitivity: float, positive: int, positive_scores: np.ndarray) -> "Decision":
+        """Returns this decision with the threshold that finds a share of new cases of the class `positive`.
+
+        Args:
+          sensitivity: that share.
+          positive: an index into `classes`.
+          positive_scores: the scores of cases of that class, from models that were not fitted on them.
+        """
+        probabilities = self.probabilities(positive_scores)
+        strongest_rival = np.delete(probabilities / self.thresholds, positive, axis=1).max(1)
+        tipping_points = probabilities[:, positive] / np.maximum(strongest_rival, np.finfo(float).eps)
+        # A new case falls below the k-th lowest of n with the chance k / (n + 1), which is Weibull's quantile.
+        threshold = np.quantile(tipping_points, 1 - sensitivity, method="weibull")
+        thresholds = self.thresholds.copy()
+        thresholds[positive] = threshold * 0.999  # So that cases that tie with it are found.
+        return dataclasses.replace(self, thresholds=thresholds / thresholds.sum())
+
+
+def fit_decisions(
+    scores: Sequence[np.ndarray], labels: Sequence[np.ndarray], classes: Sequence[str], mix: np.ndarray
+) -> list[Decision]:
+    """Calibrates one model, or the models of all folds, without changing which class has the highest score.
+
+    Each model's scores are put on a common scale, and one slope turns them all into log odds (after
+    Platt 1999). A slope for each fold would lower the pooled AUC: leaving out the cases that a model gets
+    wrong steepens it, so mistakes would be the most confident predictions.
+
+    Args:
+      scores: for each model, its training cases' scores from inner folds. There is a column for each
+        class, or one column that rises with ordered classes.
+      labels: for each model, those cases' indices into `classes`.
+      classes: the names.
+      mix: the probabilities of a case whose scores tie, which are also the thresholds.
+    """
+    maps = [_to_common_scale(own, own_labels, len(classes)) for own, own_labels in zip(scores, labels, strict=True)]
+    scaled = [own @ weights + intercept for own, (weights, intercept) in zip(scores, maps, strict=True)]
+    slope = _fit_slope(np.concatenate(scaled), np.concatenate(labels), np.log(mix), repeats=len(scores))
+    return [Decision(tuple(classes), slope * weights, slope * offset + np.log(mix), mix) for weights, offset in maps]
+
+
+def _to_common_scale(scores: np.ndarray, labels: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the weights and intercept that give a score to each class, with a mean square of 1."""
+    if scores.shape[1] == num_classes:
+        weights, intercept = np.eye(num_classes) - 1 / num_classes, np.zeros(num_classes)
+    else:
+        # The grade whose typical score is nearest wins. Those typical scores lie on a rising line.
+        step = max(0.0, np.polyfit(labels, scores[:, 0], 1)[0])
+        grades = np.arange(num_classes) - labels.mean()
+        weights, intercept = grades[None], -grades * (scores.mean() + step * grades / 2)
+    size = float(np.sqrt(np.mean((scores @ weights + intercept) ** 2))) or 1.0
+    return weights / size, intercept / size
+
+
+def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, repeats: int) -> float:
+    """Returns the positive slope of least cross-entropy. Each case is among the rows up to `repeats` times."""
+    num_classes = scores.shape[1]
+    class_sizes = np.bincount(labels)[labels, None] / repeats
+    # Platt's smoothing, so that a perfect separation does not claim certainty.
+    targets = (class_sizes * np.eye(num_classes)[labels] + 1) / (class_sizes + num_classes)
+
+    def cross_entropy(log_slope: float) -> float:
+        return -np.sum(targets * special.log_softmax(np.exp(log_slope) * scores + offsets, axis=1))
+
+    best = optimize.minimize_scalar(cross_entropy, bounds=_LOG_SLOPE_RANGE, options={"xatol": 1e-3})
+    return float(np.exp(best.x))
