@@ -1,3 +1,5 @@
 from .dataset import Dataset as Dataset
 from .options import ReadOptions as ReadOptions
+from .preparation import Preparation as Preparation
 from .sources import read as read
+from .sources import read_images as read_images

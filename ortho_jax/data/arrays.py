@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from ortho_jax.data import pixels
-from ortho_jax.data.dataset import SPLIT_NAMES
 from ortho_jax.data.decoding import Scan
 from ortho_jax.data.entries import Entry, Listing, check_count
 from ortho_jax.data.options import MAX_ARCHIVE_BYTES, ReadOptions
+from ortho_jax.data.spelling import SPLIT_NAMES
 from ortho_jax.errors import InputError, listing
 
 

@@ -14,9 +14,11 @@ import numpy as np
 from PIL import UnidentifiedImageError
 
 from ortho_jax.data import decoding, pixels
-from ortho_jax.data.dataset import Dataset, Images, LazyImages, digest, natural_order, text_key, unify_spellings
+from ortho_jax.data.dataset import Dataset, Images, LazyImages, digest
 from ortho_jax.data.options import MAX_IMAGES, ReadOptions
 from ortho_jax.data.pixels import Box, Picture
+from ortho_jax.data.preparation import Preparation
+from ortho_jax.data.spelling import natural_order, text_key, unify_spellings
 from ortho_jax.data.splits import link
 from ortho_jax.errors import InputError, listing
 
@@ -96,12 +98,19 @@ def assemble(source: Listing, options: ReadOptions, labelled: bool) -> Dataset:
         digests=np.array(digests),
         classes=classes,
         patients_known=patients is not None,
-        regions=source.regions,
+        exact_units=units,
+        copies=np.full(len(entries), -1),
+        preparation=Preparation(
+            options, modalities=(options.modality,), regions=source.regions, notes=tuple(preparation)
+        ),
         feature_names=source.feature_names,
-        options=options,
         notes=tuple(notes),
-        preparation=tuple(preparation),
     )
+
+
+def _image(entry: Entry) -> np.ndarray:
+    assert entry.load is not None
+    return entry.load().image
 
 
 def _try_load(entry: Entry) -> Picture | str:
@@ -154,7 +163,7 @@ def _inspect(
     if len(modalities) < 2:  # So that new files which do not say get the same rule.
         options = dataclasses.replace(options, modality=next(iter(modalities), ""))
     if size > _HELD_BYTES:
-        return LazyImages([entry.load for entry in entries if entry.load]), digests, header_ids, options
+        return LazyImages([functools.partial(_image, entry) for entry in entries]), digests, header_ids, options
     uniform = len({(image.shape[:2], image.dtype) for image in held}) == 1
     if uniform:
         shape = max(image.shape for image in held)

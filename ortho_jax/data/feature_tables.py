@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ortho_jax.data.dataset import text_key
 from ortho_jax.data.entries import Entry, Listing
+from ortho_jax.data.spelling import text_key
 from ortho_jax.data.spreadsheet import Sheet, column_key, names_role, number, row_splits
 from ortho_jax.errors import InputError, listing
 

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from ortho_jax.data import decoding
-from ortho_jax.data.dataset import SPLIT_NAMES, natural_order, text_key
 from ortho_jax.data.entries import Entry, Listing, check_count, load_file
 from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.spelling import SPLIT_NAMES, natural_order, text_key
 from ortho_jax.errors import InputError, listing
 
 _LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini")

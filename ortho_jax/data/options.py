@@ -28,6 +28,7 @@ class ReadOptions:
     modality: str = _option("", "'ct' or 'other', for deep images that do not say, such as NIfTI")
     window: tuple[float, ...] = _option((), "LOW,HIGH in Hounsfield units for CT (default -1000,400)")
     magnification: int = _option(40, "which BreaKHis images to take")
+    outcome: str = _option("", "'classes', 'grades' or 'continuous', if the labels do not show which they are")
 
     @property
     def named_columns(self) -> dict[str, str]:

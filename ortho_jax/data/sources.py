@@ -14,6 +14,7 @@ from ortho_jax.data import arrays, decoding, folders, spreadsheet, tables
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.entries import Entry, Listing, assemble, check_count, load_file
 from ortho_jax.data.options import MAX_IMAGES, ReadOptions
+from ortho_jax.data.preparation import Preparation
 from ortho_jax.data.tfds import list_tfds
 from ortho_jax.errors import InputError, listing
 from ortho_jax.storage import PathLike
@@ -22,7 +23,12 @@ log = logging.getLogger(__name__)
 
 
 def read(
-    source: PathLike, options: ReadOptions | None = None, *, labelled: bool = True, limit: int = MAX_IMAGES
+    source: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    labelled: bool | None = True,
+    limit: int = MAX_IMAGES,
+    preparation: Preparation | None = None,
 ) -> Dataset:
     """Reads and checks images with their labels, patients and splits.
 
@@ -40,7 +46,17 @@ def read(
     ('0', '1')
     """
     options = options or ReadOptions()
+    if preparation:
+        rules = {name: getattr(preparation.options, name) for name in ("modality", "window", "magnification")}
+        options = dataclasses.replace(options, **rules)
+    if labelled is None:
+        try:
+            return read(source, options, limit=limit, preparation=preparation)
+        except InputError:
+            labelled = False
     listed = _list(str(source), options, labelled)
+    if preparation and preparation.regions and not listed.regions:
+        raise InputError("This classifier learnt from cut-out regions. Give a table with masks or boxes as the data.")
     check_count(len(listed.entries), limit)
     return assemble(listed, options, labelled)
 

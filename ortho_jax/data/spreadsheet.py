@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ortho_jax.data.dataset import SPLIT_NAMES, text_key
 from ortho_jax.data.options import MAX_TABLE_BYTES
+from ortho_jax.data.spelling import SPLIT_NAMES, text_key
 from ortho_jax.errors import InputError, listing
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 
 from ortho_jax.data import decoding, folders
-from ortho_jax.data.dataset import text_key
 from ortho_jax.data.entries import Entry, Listing, check_count, load_file
 from ortho_jax.data.feature_tables import feature_columns, list_features
 from ortho_jax.data.finder import FileFinder, with_files
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.pixels import Box, Picture
+from ortho_jax.data.spelling import text_key
 from ortho_jax.data.spreadsheet import Sheet, column_key, names_exams, number, read_sheet, row_splits
 from ortho_jax.errors import InputError, listing
 

@@ -15,9 +15,9 @@ from PIL import Image
 
 from ortho_jax import storage
 from ortho_jax.data import decoding, pixels
-from ortho_jax.data.dataset import SPLIT_NAMES
 from ortho_jax.data.entries import Entry, Listing, check_count
 from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.spelling import SPLIT_NAMES
 from ortho_jax.errors import InputError
 
 _BLOCK = 1024

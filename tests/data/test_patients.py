@@ -13,7 +13,7 @@ from PIL import Image
 from support import write_image
 
 from ortho_jax.data import ReadOptions, read, splits
-from ortho_jax.data.dataset import unify_spellings
+from ortho_jax.data.spelling import unify_spellings
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_stacks_give_the_middle_slice_of_the_first_time_point(tmp_path):
         read_images(stack[:1].transpose(0, 2, 3, 1)),
     ):
         assert_close(data.images[0][..., 0], ((stack[0, 2] - low) / (high - low)).clip(0, 1))
-        assert any("one slice" in note for note in data.preparation)
+        assert any("one slice" in note for note in data.preparation.notes)
 
 
 @pytest.mark.parametrize(
