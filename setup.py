@@ -24,6 +24,7 @@ setup(
         "importlib-resources>=6.4",  # TFDS imports it without declaring it.
         "jax>=0.10.2",
         "jinja2>=3.1",
+        "joblib>=1.4",
         "lazy-loader>=0.4",
         "matplotlib>=3.10",
         "ml-collections>=1.1",
@@ -48,8 +49,10 @@ setup(
     extras_require={
         "tfds": ["tensorflow>=2.20"],  # Only to prepare a TFDS data set for the first time.
         "keras": ["keras>=3.10"],  # Only to load the weights of Keras applications.
+        "cluster": ["distributed>=2025.1"],  # Only to run a study's jobs side by side.
         "benchmarks": ["torch>=2.13"],
         "test": [
+            "distributed>=2025.1",
             "dm-haiku",
             "equinox",
             "hypothesis",

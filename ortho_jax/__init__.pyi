@@ -3,6 +3,7 @@ from .errors import InputError as InputError
 from .penalty.convolution import self_convolution as self_convolution
 from .penalty.declaration import declare_layers as declare_layers
 from .penalty.discovery import find_layers as find_layers
+from .penalty.initializers import orthogonal_init as orthogonal_init
 from .penalty.initializers import orthogonal_kernel_init as orthogonal_kernel_init
 from .penalty.kernel import kernel_penalty as kernel_penalty
 from .penalty.layers import Layer as Layer

@@ -97,7 +97,8 @@ TINY_FIELDS = {
 
 def tiny_config(**changes):
     """Double underscores in a keyword stand for dots."""
-    from ortho_jax.training.config import default_config, override
+    from ortho_jax.training.config import default_config
+    from ortho_jax.training.overrides import override
 
     return override(default_config(), TINY_FIELDS | {key.replace("__", "."): value for key, value in changes.items()})
 

@@ -7,7 +7,7 @@ from ortho_jax.configs import baseline_plain, ocnn_plain, ocnn_resnet, ocnn_resn
 
 from ortho_jax.studies import Arm, Claim, study_config
 from ortho_jax.studies.config import is_small
-from ortho_jax.training.config import differences, flat_fields
+from ortho_jax.training.overrides import differences, flat_fields
 
 NETWORKS = {
     "ResNet50V2": {"model.name": "resnet50v2"},

@@ -1,9 +1,7 @@
 """What every built-in network shares: its settings, its named layers and its head."""
 
 import collections
-import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -12,9 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ortho_jax.errors import InputError
-from ortho_jax.models import lowering
-from ortho_jax.models.fusion import materialize
-from ortho_jax.models.normalization import BatchNorm
+from ortho_jax.models import cpu, glorot
 
 Array = jax.Array
 Padding = str | int
@@ -46,12 +42,12 @@ class Network(nn.Module):
 
     @nn.nowrap
     def init(self, rngs: Any, *args: Any, **kwargs: Any) -> Any:
-        """As `nn.Module.init`, but with one draw for all kernels, which compiles ten times as fast."""
-        key = rngs["params"] if isinstance(rngs, Mapping) else rngs
-        shapes = jax.eval_shape(lambda key: nn.Module.init(self, key, *args, **kwargs), key)
-        leaves, structure = jax.tree.flatten_with_path(shapes)
-        variables = tuple((path[-1].key, leaf.shape) for path, leaf in leaves)
-        return jax.tree.unflatten(structure, _starting_values(key, variables))
+        """As `nn.Module.init`, but the builder's kernels share one random draw, which compiles ten times as fast."""
+
+        def initialize(rngs: Any) -> Any:
+            return glorot.with_one_draw(lambda: nn.Module.init(self, rngs, *args, **kwargs), rngs)
+
+        return jax.jit(initialize)(rngs)
 
     def __call__(self, images: Array, train: bool = False) -> Array:
         """Logits for images of shape `(batch, height, width, channels)`."""
@@ -67,39 +63,36 @@ class Network(nn.Module):
                 f"{type(self).__name__} needs images of at least {self.min_size}x{self.min_size} px; "
                 f"got {images.shape[1]}x{images.shape[2]}."
             )
-        net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon)
+        net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, cpu.applies_to(images))
         features = net.tap("features", self.body(net, jnp.asarray(images, self.dtype)).astype(jnp.float32))
-        head = nn.Dense(self.num_classes, kernel_init=nn.initializers.glorot_uniform(), name="predictions")
+        head = nn.Dense(self.num_classes, kernel_init=glorot.UNIFORM, name="predictions")
         net.tap("logits", head(features))
         return net.outputs
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _starting_values(key: Array, variables: tuple[tuple[str, tuple[int, ...]], ...]) -> list[Array]:
-    """Glorot-uniform kernels, and batch norms that start as the identity."""
-    sizes = [math.prod(shape) * (name == "kernel") for name, shape in variables]
-    draws = lax.split(jax.random.uniform(key, (sum(sizes),), jnp.float32, -1, 1), sizes)
-    return [
-        draw.reshape(shape) * math.sqrt(6 / (math.prod(shape[:-2]) * sum(shape[-2:])))
-        if name == "kernel"
-        else jnp.full(shape, name in ("scale", "var"), jnp.float32)
-        for (name, shape), draw in zip(variables, draws, strict=True)
-    ]
-
-
 class Builder:
-    """Creates layers inside a compact module, with Keras's defaults, and records their outputs."""
+    """Creates layers inside a compact module, with Keras's defaults, and records their outputs by name.
 
-    def __init__(self, train: bool, width: float, dtype: Any, momentum: float, epsilon: float) -> None:
+    Attributes:
+      train: whether batch norm and dropout are in training mode.
+      fast_cpu: whether to use the forms in `models.cpu`.
+      outputs: each named layer's output so far, in order.
+    """
+
+    def __init__(
+        self, train: bool, width: float, dtype: Any, momentum: float, epsilon: float, fast_cpu: bool = False
+    ) -> None:
         self.train, self.width, self.dtype = train, width, dtype
-        self.momentum, self.epsilon = momentum, epsilon
+        self.momentum, self.epsilon, self.fast_cpu = momentum, epsilon, fast_cpu
         self.outputs: dict[str, Array] = collections.OrderedDict()  # JAX would sort a plain dict.
 
     def tap(self, name: str, x: Array) -> Array:
+        """Records `x` as the output of the layer `name`, and returns it."""
         self.outputs[name] = x
         return x
 
     def scaled(self, channels: int) -> int:
+        """Returns a number of channels at the network's width."""
         return max(1, round(channels * self.width))
 
     def conv(
@@ -112,7 +105,7 @@ class Builder:
         padding: Padding = "SAME",
         bias: bool = False,
     ) -> Array:
-        """`channels` is a count at width 1, or an array whose channels to match."""
+        """Applies a convolution. `channels` is a count at width 1, or an array whose channels to match."""
         layer = nn.Conv(
             self.scaled(channels) if isinstance(channels, int) else channels.shape[-1],
             (size, size) if isinstance(size, int) else size,
@@ -120,56 +113,80 @@ class Builder:
             padding,
             use_bias=bias,
             dtype=self.dtype,
-            kernel_init=nn.initializers.glorot_uniform(),
-            conv_general_dilated=lowering.conv_general_dilated,
+            kernel_init=glorot.UNIFORM,
+            conv_general_dilated=cpu.conv_general_dilated if self.fast_cpu else None,
             name=name,
         )
         return self.tap(name, layer(x))
 
-    def norm(self, x: Array, name: str, scale: bool = True) -> Array:
-        layer = BatchNorm(
-            not self.train, momentum=self.momentum, epsilon=self.epsilon, dtype=self.dtype, use_scale=scale, name=name
+    def norm(self, x: Array, name: str, scale: bool = True, gain: float = 1.0) -> Array:
+        """Applies batch norm, with or without a learnt scale. That starts at `gain`."""
+        kind = cpu.BatchNorm if self.fast_cpu else nn.BatchNorm
+        layer = kind(
+            not self.train,
+            momentum=self.momentum,
+            epsilon=self.epsilon,
+            dtype=self.dtype,
+            use_scale=scale,
+            scale_init=nn.initializers.constant(gain),
+            name=name,
         )
         return self.tap(name, layer(x))
 
     def relu(self, x: Array, name: str) -> Array:
-        return self.tap(name, materialize(nn.relu(x)))
+        """Applies ReLU."""
+        return self.tap(name, self._computed_once(nn.relu(x)))
 
-    def norm_relu(self, x: Array, prefix: str) -> Array:
-        return self.relu(self.norm(x, f"{prefix}bn"), f"{prefix}relu")
+    def norm_relu(self, x: Array, prefix: str, gain: float = 1.0) -> Array:
+        """Applies batch norm and ReLU, named `prefix` and then "bn" or "relu"."""
+        return self.relu(self.norm(x, f"{prefix}bn", gain=gain), f"{prefix}relu")
 
     def dense(self, x: Array, name: str, units: int) -> Array:
-        init = nn.initializers.glorot_uniform()
-        return self.tap(name, nn.Dense(self.scaled(units), dtype=self.dtype, kernel_init=init, name=name)(x))
+        """Applies a dense layer that has this many units at width 1."""
+        return self.tap(name, nn.Dense(self.scaled(units), dtype=self.dtype, kernel_init=glorot.UNIFORM, name=name)(x))
 
     def dropout(self, x: Array, rate: float) -> Array:
+        """Drops this share of the values in training."""
         return nn.Dropout(rate, deterministic=not self.train)(x)
 
     def concat(self, parts: Sequence[Array], name: str) -> Array:
-        return self.tap(name, materialize(jnp.concatenate(parts, axis=-1)))
+        """Joins the parts' channels."""
+        return self.tap(name, self._computed_once(jnp.concatenate(parts, axis=-1)))
+
+    def add(self, x: Array, y: Array, name: str) -> Array:
+        """Adds a shortcut to a block's output."""
+        return self.tap(name, self._computed_once(x + y))
 
     def subsample(self, x: Array, stride: int) -> Array:
+        """Keeps every `stride`-th row and column."""
         return x[:, ::stride, ::stride]
 
     def max_pool(self, x: Array, name: str, padding: int = 0) -> Array:
-        """3x3 at stride 2. The padding is zeros, as in Keras; after a ReLU that equals none."""
-        return self.tap(name, lowering.max_pool(x, padding))
-
-    def add(self, x: Array, y: Array, name: str) -> Array:
-        return self.tap(name, materialize(x + y))
+        """Takes 3x3 maxima at stride 2. The padding is zeros, as in Keras; after a ReLU that equals none."""
+        x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+        return self.tap(name, cpu.max_pool(x) if self.fast_cpu else nn.max_pool(x, (3, 3), (2, 2)))
 
     def avg_pool(self, x: Array, size: int, stride: int, padding: int = 0) -> Array:
-        return lowering.avg_pool(x, size, stride, padding)
+        """Averages windows. As in Keras, padding does not count towards the average."""
+        window, strides, pads = (size, size), (stride, stride), ((padding, padding),) * 2
+        if self.fast_cpu:
+            return cpu.avg_pool(x, window, strides, pads)
+        return nn.avg_pool(x, window, strides, pads, count_include_pad=False).astype(x.dtype)
 
     def global_pool(self, x: Array) -> Array:
+        """Averages each map."""
         return x.mean((1, 2))
 
     def flatten(self, x: Array) -> Array:
+        """Turns each image's maps into one vector."""
         return x.reshape(x.shape[0], -1)
 
     def response_norm(self, x: Array, name: str) -> Array:
-        """Krizhevsky et al. 2012: x / (2 + 1e-4 * the sum of squares over 5 channels)^0.75."""
+        """Returns x / (2 + 1e-4 * the sum of squares over 5 channels)^0.75, as in Krizhevsky et al. 2012."""
         squares = jnp.pad(x * x, [(0, 0), (0, 0), (0, 0), (2, 2)])
         energy = sum(squares[..., shift : shift + x.shape[-1]] for shift in range(5))
         inverse_root = lax.rsqrt(2 + 1e-4 * energy)
         return self.tap(name, x * inverse_root * jnp.sqrt(inverse_root))
+
+    def _computed_once(self, x: Array) -> Array:
+        return cpu.materialize(x) if self.fast_cpu else x

@@ -6,7 +6,14 @@ from ortho_jax.models.network import Array, Builder, Network
 
 
 class ResNet50V2(Network):
-    """Pre-activation bottlenecks. Unlike timm's, it strides in each stage's last block."""
+    """Pre-activation bottlenecks. Unlike timm's, it strides in each stage's last block.
+
+    Attributes:
+      branch_gain: the starting scale of each block's last batch norm. Below 1 the blocks start
+        close to their shortcuts, which speeds up a short training.
+    """
+
+    branch_gain: float = 1.0
 
     min_size: ClassVar[int] = 32
     norm_epsilon: ClassVar[float] = 1.001e-5
@@ -25,7 +32,7 @@ class ResNet50V2(Network):
     def _block(self, net: Builder, x: Array, name: str, channels: int, stride: int, project: bool) -> Array:
         activated = net.norm_relu(x, f"{name}_preact_")
         y = net.norm_relu(net.conv(activated, f"{name}_1_conv", channels), f"{name}_1_")
-        y = net.norm_relu(net.conv(y, f"{name}_2_conv", channels, 3, stride, padding=1), f"{name}_2_")
+        y = net.norm_relu(net.conv(y, f"{name}_2_conv", channels, 3, stride, padding=1), f"{name}_2_", self.branch_gain)
         y = net.conv(y, f"{name}_3_conv", 4 * channels, bias=True)
         if not self.shortcuts:
             return net.tap(f"{name}_out", y)

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax.numpy as jnp
 
+from ortho_jax.models import cpu
 from ortho_jax.models.network import Array, Builder
 
 KERNEL_SIZES = (3, 5, 7)
@@ -44,5 +45,5 @@ class TransitionModule(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Array, train: bool = False) -> Array:
-        net = Builder(train, width=1.0, dtype=self.dtype, momentum=0.9, epsilon=1e-5)
+        net = Builder(train, width=1.0, dtype=self.dtype, momentum=0.9, epsilon=1e-5, fast_cpu=cpu.applies_to(maps))
         return transition(net, maps, self.filters, self.pooling, self.kernel_sizes)

@@ -43,3 +43,6 @@ def srip(kernel: jax.Array, groups: int, precision: lax.PrecisionLike) -> jax.Ar
 def _tall(kernel: jax.Array, groups: int) -> jax.Array:
     matrices = split_groups(widen(kernel).reshape(-1, kernel.shape[-1]), groups)
     return matrices.mT if matrices.shape[-1] > matrices.shape[-2] else matrices
+
+
+CRITERIA = {"kernel": kernel_orthogonality, "srip": srip}

@@ -50,7 +50,7 @@ def kernel_penalty(
     """
     kernel = convolution.widen(kernel)
     geometry.check_kernel(kernel.shape, groups)
-    choose("penalty method", method, _METHODS)
+    choose("penalty method", method, METHODS)
     rank = kernel.ndim - 2
     steps = geometry.per_axis(strides, rank, "strides")
     gaps = geometry.per_axis(dilation, rank, "dilation")
@@ -79,7 +79,7 @@ def _penalty(
     # With more outputs than inputs, the smaller side's penalty differs only by a constant.
     by_rows = outputs > inputs and reach is None
     if reach is None:
-        algorithm = functools.partial(_METHODS[method], precision=precision, by_rows=by_rows)
+        algorithm = functools.partial(METHODS[method], precision=precision, by_rows=by_rows)
     else:
         algorithm = functools.partial(convolution.value_and_gradient, precision=precision, padding=reach)
     penalty = _with_gradient(algorithm)
@@ -136,4 +136,4 @@ def _conv(kernel: jax.Array, precision: lax.PrecisionLike, by_rows: bool) -> Val
     return value, gradient.mT if by_rows else gradient
 
 
-_METHODS: dict[str, Callable[..., ValueAndGradient]] = {"auto": _auto, "conv": _conv, "fourier": _fourier}
+METHODS: dict[str, Callable[..., ValueAndGradient]] = {"auto": _auto, "conv": _conv, "fourier": _fourier}

@@ -54,19 +54,34 @@ class Layer:
         return math.prod(self.shape) // math.prod(self.kernel_shape)
 
     @property
+    def input_dimensions(self) -> int:
+        """How many filters of one group can be orthogonal: its inputs, times the taps under one stride."""
+        *sizes, inputs, _ = self.kernel_shape
+        phases = geometry.phase_counts(sizes, geometry.tap_strides(self.strides, self.dilation))
+        return inputs * math.prod(phases)
+
+    @property
     def minimum(self) -> int:
         """The least penalty: the number of outputs beyond what the inputs can keep orthogonal."""
-        *sizes, inputs, outputs = self.kernel_shape
-        phases = geometry.phase_counts(sizes, geometry.tap_strides(self.strides, self.dilation))
-        return self.copies * max(0, outputs - self.groups * inputs * math.prod(phases))
+        return self.copies * max(0, self.kernel_shape[-1] - self.groups * self.input_dimensions)
+
+    def check_shape(self, stored: jax.Array) -> None:
+        """Refuses an array that cannot be this layer's kernel."""
+        if stored.shape != self.shape:
+            raise InputError(f"{self.path} has shape {stored.shape}, but its layer has {self.shape}.")
 
     def kernels(self, stored: jax.Array) -> jax.Array:
         """The stored array as `(copies, *spatial, in, out)`."""
-        if stored.shape != self.shape:
-            raise InputError(f"{self.path} has shape {stored.shape}, but its layer has {self.shape}.")
+        self.check_shape(stored)
         ordered = stored.transpose(self.axes)
         ordered = geometry.adjoint(ordered, self.groups) if self.transposed else ordered
         return ordered.reshape(self.copies, *self.kernel_shape)
+
+    def as_stored(self, kernels: jax.Array) -> jax.Array:
+        """The inverse of `kernels`."""
+        ordered = geometry.adjoint(kernels, self.groups) if self.transposed else kernels
+        ordered = ordered.reshape([self.shape[axis] for axis in self.axes])
+        return ordered.transpose([self.axes.index(axis) for axis in range(len(self.axes))])
 
 
 @jax.tree_util.register_static

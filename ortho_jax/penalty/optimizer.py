@@ -1,17 +1,38 @@
 """The penalty as an optax gradient transformation."""
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from ortho_jax.errors import InputError
 from ortho_jax.penalty.layers import Layers
-from ortho_jax.penalty.tree import PyTree, gather_kernels, locate, orthogonal_penalty, path_name
+from ortho_jax.penalty.tree import PyTree, check_options, gather_kernels, layer_penalties, locate, replace_kernels
 
 if TYPE_CHECKING:
     import optax
+
+
+class PenaltyState(NamedTuple):
+    """The state of `add_orthogonal_penalty`.
+
+    Optax does not tell a transformation where in a chain it stands, so this one watches its
+    smallest kernel. If that kernel moves by just the update that was returned, no optimiser follows.
+
+    Attributes:
+      count: the number of updates so far.
+      watched_kernel: the smallest kernel before the last update.
+      watched_update: what the last update returned for it.
+      is_last: whether the returned updates have been seen to reach the parameters unchanged.
+    """
+
+    count: jax.Array  # type: ignore[assignment]  # Optax's own name, though tuples have such a method.
+    watched_kernel: jax.Array
+    watched_update: jax.Array
+    is_last: jax.Array
 
 
 def add_orthogonal_penalty(
@@ -19,34 +40,83 @@ def add_orthogonal_penalty(
     layers: Layers,
     method: str = "auto",
     criterion: str = "conv",
-    precision: jax.lax.PrecisionLike = "highest",
+    precision: lax.PrecisionLike = "highest",
+    *,
+    every: int = 1,
+    scale_free: bool = False,
 ) -> "optax.GradientTransformation":
     """Adds the gradient of `weight * orthogonal_penalty(params, layers)` to the gradients.
 
-    First in an `optax.chain`, it gives the same updates as the term in the loss.
+    First in an `optax.chain`, it gives the same updates as the term in the loss. Last in one, it
+    takes its own step down the penalty, with `weight` as the step size.
 
     Args:
       weight: a number, or a schedule from the step count to a number.
       layers: from `find_layers` or `declare_layers`.
-      method, criterion, precision: as in `orthogonal_penalty`.
+      method, criterion, precision, scale_free: as in `orthogonal_penalty`.
+      every: computes the penalty only on every so many steps, and makes it that many times as strong.
     """
     import optax  # Here, to keep `import ortho_jax` quick.
 
-    def init(params: PyTree) -> optax.ScaleByScheduleState:
-        locate(params, layers)
-        return optax.ScaleByScheduleState(count=jnp.zeros((), jnp.int32))
+    check_options(method, criterion, every)
+    watched = min(range(len(layers)), key=lambda index: math.prod(layers[index].shape))
 
-    def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, Any]:
+    def total_and_parts(kernels: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
+        by_path = {layer.path: kernel for layer, kernel in zip(layers, kernels, strict=True)}
+        parts = list(layer_penalties(by_path, layers, method, criterion, precision, scale_free=scale_free).values())
+        return jnp.sum(jnp.stack(parts)), parts
+
+    def init(params: PyTree) -> PenaltyState:
+        kernel = gather_kernels(params, layers)[watched]
+        return PenaltyState(jnp.zeros((), jnp.int32), jnp.zeros_like(kernel), jnp.zeros_like(kernel), jnp.array(False))
+
+    def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, PenaltyState]:
         if params is None:
             raise InputError("add_orthogonal_penalty needs the parameters: update(grads, state, params).")
-        scale = weight(state.count) if callable(weight) else weight
-        kernels = dict(zip(locate(updates, layers), gather_kernels(params, layers), strict=True))
-        extra = jax.grad(lambda k: scale * orthogonal_penalty(k, layers, method, criterion, precision))(kernels)
+        kernels = gather_kernels(params, layers)
+        strength = every * (weight(state.count) if callable(weight) else weight)
+        is_last = state.is_last | _moved_by_the_update(kernels[watched], state)
 
-        def add(path: jax.tree_util.KeyPath, gradient: jax.Array) -> jax.Array:
-            name = path_name(path)
-            return gradient + extra[name].astype(gradient.dtype) if name in extra else gradient
+        def penalised(incoming: list[jax.Array]) -> list[jax.Array]:
+            gradients, values = jax.grad(total_and_parts, has_aux=True)(kernels)
+            outgoing = []
+            for layer, update, gradient, value in zip(layers, incoming, gradients, values, strict=True):
+                excess = value - (layer.minimum if criterion == "conv" else 0)
+                factor = jnp.where(is_last, -jnp.minimum(strength, _longest_step(excess, gradient)), strength)
+                outgoing.append(update + (factor.astype(gradient.dtype) * gradient).astype(update.dtype))
+            return outgoing
 
-        return jax.tree.map_with_path(add, updates), state._replace(count=optax.safe_increment(state.count))
+        incoming = gather_kernels(updates, layers)
+        outgoing = on_every(every, state.count, penalised, incoming)
+        new_state = PenaltyState(
+            count=jnp.asarray(optax.safe_increment(state.count)),
+            watched_kernel=jnp.copy(kernels[watched]),  # The caller may donate the parameters' buffers.
+            watched_update=outgoing[watched].astype(kernels[watched].dtype),
+            is_last=is_last,
+        )
+        return replace_kernels(updates, dict(zip(locate(updates, layers), outgoing, strict=True))), new_state
 
     return optax.GradientTransformation(init, update)
+
+
+def on_every(every: int, count: jax.Array, function: Callable[[PyTree], PyTree], operand: PyTree) -> PyTree:
+    """Returns `function(operand)` on the last of each `every` steps, counted from 0, and else `operand`."""
+    if every == 1:
+        return function(operand)
+    return lax.cond(count % every == every - 1, function, lambda unchanged: unchanged, operand)
+
+
+def _moved_by_the_update(kernel: jax.Array, state: PenaltyState) -> jax.Array:
+    """Whether the kernel has moved by the last update, within a tenth of that update's length."""
+    mismatch = kernel - (state.watched_kernel + state.watched_update)
+    movement = kernel - state.watched_kernel
+    return _squared_length(mismatch) < 0.01 * _squared_length(movement)
+
+
+def _longest_step(excess: jax.Array, gradient: jax.Array) -> jax.Array:
+    """Polyak's step size, which cannot overshoot the minimum however large the kernel is."""
+    return jnp.maximum(excess, 0) / jnp.maximum(_squared_length(gradient).astype(excess.dtype), 1e-30)
+
+
+def _squared_length(array: jax.Array) -> jax.Array:
+    return jnp.sum(array.astype(jnp.float32) ** 2)

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,10 +13,13 @@ from jax import lax
 from ortho_jax.errors import InputError, choose, listing
 from ortho_jax.penalty import alternatives
 from ortho_jax.penalty.convolution import widen
-from ortho_jax.penalty.kernel import kernel_penalty
+from ortho_jax.penalty.kernel import METHODS, kernel_penalty
 from ortho_jax.penalty.layers import Layer, Layers
 
 PyTree = Any
+
+# Below this squared length, the gradient of normalising a filter would overflow float32.
+_DEAD_FILTER = 1e-24
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:
@@ -25,6 +30,7 @@ def path_name(path: jax.tree_util.KeyPath) -> str:
 
 
 def named_leaves(tree: PyTree) -> dict[str, Any]:
+    """Returns the leaves of any pytree by their `path_name`."""
     return {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
@@ -44,15 +50,31 @@ def gather_kernels(params: PyTree, layers: Layers) -> list[jax.Array]:
     return [leaves[name] for name in locate(params, layers)]
 
 
+def replace_kernels(tree: PyTree, kernels: Mapping[str, jax.Array]) -> PyTree:
+    """Returns a copy of `tree` in which the leaves with these names are replaced."""
+    return jax.tree.map_with_path(lambda path, leaf: kernels.get(path_name(path), leaf), tree)
+
+
+def check_options(method: str, criterion: str, every: int = 1) -> None:
+    """Refuses an unknown method or criterion, and an `every` that is no count of steps."""
+    choose("penalty method", method, METHODS)
+    choose("penalty criterion", criterion, dict.fromkeys(["conv", *alternatives.CRITERIA]))
+    if not (isinstance(every, numbers.Integral) and every >= 1):
+        raise InputError(f"The penalty's `every` is a whole number of steps from 1; got {every!r}.")
+
+
 def layer_penalties(
     params: PyTree,
     layers: Layers,
     method: str = "auto",
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
+    *,
+    scale_free: bool = False,
 ) -> dict[str, jax.Array]:
-    """Each layer's penalty, by layer name. The arguments are those of `orthogonal_penalty`."""
-    values = _penalties(gather_kernels(params, layers), layers, method, criterion, precision)
+    """Returns each layer's penalty, by layer name. The arguments are those of `orthogonal_penalty`."""
+    check_options(method, criterion)
+    values = _penalties(gather_kernels(params, layers), layers, method, criterion, precision, scale_free)
     return {layer.name: value for layer, value in zip(layers, values, strict=True)}
 
 
@@ -62,8 +84,10 @@ def orthogonal_penalty(
     method: str = "auto",
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
+    *,
+    scale_free: bool = False,
 ) -> jax.Array:
-    """The sum of `kernel_penalty` over the layers.
+    """Returns the sum of `kernel_penalty` over the layers.
 
     Args:
       params: the parameter tree.
@@ -72,8 +96,10 @@ def orthogonal_penalty(
       criterion: "conv" is the orthogonal convolution penalty. "kernel" and "srip" are the
         alternatives of Bansal et al. 2018, which look only at the flattened kernel.
       precision: of the products.
+      scale_free: first gives every filter the length that it has in an orthogonal layer, so that
+        only the angles between filters count. Use it for weights that were trained without the penalty.
     """
-    values = layer_penalties(params, layers, method, criterion=criterion, precision=precision)
+    values = layer_penalties(params, layers, method, criterion, precision, scale_free=scale_free)
     return jnp.sum(jnp.asarray(list(values.values())))
 
 
@@ -118,23 +144,41 @@ def penalty_table(params: PyTree, layers: Layers) -> str:
     return layers.table(excess=[f"{float(values[layer.name]) - layer.minimum:.4g}" for layer in layers])
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
 def _penalties(
-    kernels: list[jax.Array], layers: Layers, method: str, criterion: str, precision: lax.PrecisionLike
+    kernels: list[jax.Array],
+    layers: Layers,
+    method: str,
+    criterion: str,
+    precision: lax.PrecisionLike,
+    scale_free: bool,
 ) -> list[jax.Array]:
-    criteria: dict[str, Any] = {
-        "conv": lambda kernel, layer: kernel_penalty(
+    def of_kernel(kernel: jax.Array, layer: Layer) -> jax.Array:
+        if scale_free:
+            dimensions = layer.input_dimensions if criterion == "conv" else math.prod(kernel.shape[:-1])
+            kernel = _normalize_filters(kernel, dimensions, layer.groups)
+        if criterion != "conv":
+            return alternatives.CRITERIA[criterion](kernel, layer.groups, precision)
+        return kernel_penalty(
             kernel, layer.strides, dilation=layer.dilation, groups=layer.groups, method=method, precision=precision
-        ),
-        "kernel": lambda kernel, layer: alternatives.kernel_orthogonality(kernel, layer.groups, precision),
-        "srip": lambda kernel, layer: alternatives.srip(kernel, layer.groups, precision),
-    }
-    measure = choose("penalty criterion", criterion, criteria)
+        )
 
     def of_layer(stored: jax.Array, layer: Layer) -> jax.Array:
         stack = layer.kernels(widen(stored))
         if layer.copies == 1:
-            return measure(stack.squeeze(0), layer)
-        return jax.vmap(lambda kernel: measure(kernel, layer))(stack).sum()
+            return of_kernel(stack.squeeze(0), layer)
+        return jax.vmap(lambda kernel: of_kernel(kernel, layer))(stack).sum()
 
     return jax.tree.map(of_layer, kernels, list(layers))
+
+
+def _normalize_filters(kernel: jax.Array, dimensions: int, groups: int) -> jax.Array:
+    """Gives each filter length 1, or less where a group's filters outnumber the dimensions that they share.
+
+    The shorter length keeps the least penalty at `Layer.minimum`. A filter of zeros stays zero.
+    """
+    wanted = min(1.0, dimensions * groups / kernel.shape[-1])
+    squared_lengths = jnp.sum(kernel**2, axis=range(kernel.ndim - 1), keepdims=True)
+    alive = squared_lengths > _DEAD_FILTER
+    factors = lax.rsqrt(jnp.where(alive, squared_lengths, 1) / wanted)
+    return kernel * jnp.where(alive, factors, 0)

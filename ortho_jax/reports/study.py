@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy import stats
-
 from ortho_jax import storage
 from ortho_jax.reports import analysis, figures
 from ortho_jax.reports.figures import Panel, Styles
 from ortho_jax.reports.page import Block, Table, plot, write_page
+from ortho_jax.scoring import seeds
 
 TRAINED = "trained"
 SIMILARITY = "similarity"
@@ -29,6 +27,10 @@ class Measurement:
     metrics: Mapping[str, float]
     curves: Mapping[str, Any]
 
+    def key(self, metric: str) -> str:
+        """Returns the name by which claims and results.json refer to one of its metrics."""
+        return f"{self.arm}|{self.data}|{self.method}|{metric}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Claim:
@@ -43,23 +45,19 @@ def verdict(higher: Sequence[float], lower: Sequence[float]) -> tuple[str, str]:
     """Whether a claim held, and the difference with its 95% Welch interval over seeds."""
     if not (higher and lower):
         return "not run", ""
-    difference = float(np.mean(higher) - np.mean(lower))
-    if min(len(higher), len(lower)) < 2:
-        return "one seed: no verdict", f"{difference:+.3f}"
-    variances = np.array([np.var(values, ddof=1) / len(values) for values in (higher, lower)])
-    margin = 0.0
-    if variances.any():
-        freedom = variances.sum() ** 2 / (variances**2 / [len(higher) - 1, len(lower) - 1]).sum()
-        margin = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
-    outcome = "held" if difference > margin else "failed" if difference < -margin else "too close to call"
-    return outcome, f"{difference:+.3f} ({difference - margin:+.3f} to {difference + margin:+.3f})"
+    difference = seeds.welch_difference(higher, lower)
+    if difference.interval is None:
+        return "one seed: no verdict", f"{difference.value:+.3f}"
+    low, high = difference.interval
+    outcome = "held" if low > 0 else "failed" if high < 0 else "too close to call"
+    return outcome, f"{difference.value:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
 def _values(measurements: Sequence[Measurement]) -> dict[str, list[float]]:
     values = collections.defaultdict(list)
     for m in measurements:
         for metric, value in m.metrics.items():
-            values[f"{m.arm}|{m.data}|{m.method}|{metric}"].append(value)
+            values[m.key(metric)].append(value)
     return values
 
 
@@ -67,7 +65,8 @@ def _mean_and_spread(values: Sequence[float]) -> str:
     if not values:
         return "-"
     digits = 3 if max(values) < 10 else 0
-    return f"{np.mean(values):.{digits}f}" + (f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else "")
+    mean, deviation = seeds.mean_and_deviation(values)
+    return f"{mean:.{digits}f}" + ("" if deviation is None else f" ± {deviation:.{digits}f}")
 
 
 def _tables(measurements: Sequence[Measurement], published: Mapping[str, float]) -> dict[str, Table]:
@@ -75,10 +74,10 @@ def _tables(measurements: Sequence[Measurement], published: Mapping[str, float])
     values, tables = _values(measurements), {}
     for data, method in dict.fromkeys((m.data, m.method) for m in measurements):
         group = [m for m in measurements if (m.data, m.method) == (data, method)]
-        seeds = collections.Counter(m.arm for m in group)
-        columns: dict[str, list[str]] = {"arm": list(seeds), "seeds": [str(count) for count in seeds.values()]}
+        seed_counts = collections.Counter(m.arm for m in group)
+        columns: dict[str, list[str]] = {"arm": list(seed_counts), "seeds": list(map(str, seed_counts.values()))}
         for metric in dict.fromkeys(name for m in group for name in m.metrics):
-            keys = [f"{arm}|{data}|{method}|{metric}" for arm in seeds]
+            keys = [f"{arm}|{data}|{method}|{metric}" for arm in seed_counts]
             columns[metric.replace("_", " ")] = [_mean_and_spread(values[key]) for key in keys]
             if any(key in published for key in keys):
                 columns[f"published {metric}"] = [f"{published[key]:.4g}" if key in published else "-" for key in keys]
@@ -124,9 +123,13 @@ def _curve_figures(
     measurements: Sequence[Measurement], layers: Sequence[str], styles: Styles, folder: Path
 ) -> list[Block]:
     drawn = {}
-    if learning := _curves(measurements, "validation_accuracy"):
-        panels = [analysis.numbered_panel(data, curves) for data, curves in learning.items()]
-        drawn["learning"] = figures.line_panels(panels, styles, "epoch", "validation accuracy")
+    learning_panels = [
+        analysis.numbered_panel(f"{data}, {split}", curves)
+        for split in ("training", "validation")
+        for data, curves in _curves(measurements, f"{split}_accuracy").items()
+    ]
+    if learning_panels:
+        drawn["learning"] = figures.line_panels(learning_panels, styles, "epoch", "accuracy")
     if rocs := _curves(measurements, "roc"):
         drawn["roc"] = figures.roc_panels([Panel(data, curves) for data, curves in rocs.items()], styles)
     depths, depth_panels = _curves(measurements, "over_depth"), []

@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 
 from ortho_jax.errors import InputError, choose, listing
 from ortho_jax.models import MODELS
-from ortho_jax.training.config import default_config, override, resolve
+from ortho_jax.training.config import default_config, resolve
+from ortho_jax.training.overrides import override
 from ortho_jax.transfer.recipes import RECIPES
 from ortho_jax.transfer.texture import TEXTURES
 
@@ -78,7 +79,7 @@ def study_config(title: str, description: str, train: ConfigDict | None = None) 
 
 
 def check(config: ConfigDict) -> None:
-    """A typo should stop the study now, not fail a job hours later."""
+    """Refuses a study with a wrong name or value, which would otherwise fail a job hours later."""
     if "arms" not in config:
         raise InputError("This config describes one training run. Run it with the train command.")
     if len({arm.slug for arm in config.arms}) < len(config.arms):
@@ -98,7 +99,7 @@ def check(config: ConfigDict) -> None:
 
 
 def check_overrides(config: ConfigDict, names: Iterable[str]) -> None:
-    """Arms' own changes win over those to the study's `train`, which must not pass in silence."""
+    """Warns of changes to the study's `train` that some arms override, and refuses those that all do."""
     fields = [name.removeprefix("train.") for name in names if name.startswith("train.")]
     _refuse_study_fields(fields)
     trained = [arm for arm in config.get("arms", ()) if arm.train_on]
@@ -116,4 +117,5 @@ def _refuse_study_fields(fields: Iterable[str]) -> None:
 
 
 def is_small(edition: str) -> bool:
+    """Whether a study config is asked for its "small" edition and not its "full" one."""
     return choose("edition", edition, {"full": False, "small": True})

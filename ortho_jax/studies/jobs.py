@@ -15,11 +15,12 @@ from ortho_jax.analysis.similarity import feature_similarity
 from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.penalty.layers import Patterns, select_names
-from ortho_jax.reports.figures import roc
 from ortho_jax.scoring import metrics
-from ortho_jax.training.config import override
+from ortho_jax.scoring.curves import roc_curve
+from ortho_jax.studies.inputs import NotRun
 from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
+from ortho_jax.training.overrides import override
 from ortho_jax.transfer import evaluation
 from ortho_jax.transfer.features import FeatureExtractor, unseen_by
 from ortho_jax.transfer.recipes import RECIPES
@@ -29,13 +30,6 @@ from ortho_jax.transfer.texture import texture_features
 Result = dict[str, Any]
 
 _SIMILARITY_IMAGES = 1000
-
-
-class NotRun(Exception):
-    """Why a job cannot be done, and the input to blame if that stops other jobs too."""
-
-    def __init__(self, why: str, what: str = "") -> None:
-        self.why, self.what = why, what
 
 
 def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Result:
@@ -51,17 +45,19 @@ def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Res
     )
     scores = metrics.score(labels, probabilities.argmax(1), probabilities, data.units[index], data.classes).values
     history = read_history(runs[min(runs)])
-    curves: dict[str, Any] = {}
+    curves: dict[str, Any] = {"training_accuracy": [record["accuracy"] for record in history]}
     if "validation_accuracy" in history[0]:
         curves["validation_accuracy"] = [record["validation_accuracy"] for record in history]
     if len(data.classes) == 2 and "auc" in scores:
-        curves["roc"] = [axis.tolist() for axis in roc(labels == 1, probabilities[:, 1])]
+        curves["roc"] = [axis.tolist() for axis in roc_curve(labels == 1, probabilities[:, 1])]
     for run in runs.values():  # A grid of them fills a disk, and the exports stay.
         shutil.rmtree(run / "checkpoints", ignore_errors=True)
-    return {
-        "metrics": {name: scores[name] for name in ("accuracy", "balanced_accuracy", "auc") if name in scores},
-        "curves": curves,
+    reported: dict[str, float] = {
+        name: scores[name] for name in ("accuracy", "balanced_accuracy", "auc") if name in scores
     }
+    # It shows whether the network has learnt, and with the test accuracy, how much it overfits.
+    reported["training_accuracy"] = float(np.mean([read_history(run)[-1]["accuracy"] for run in runs.values()]))
+    return {"metrics": reported, "curves": curves}
 
 
 def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: int, seed: int) -> Result:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def saved_epochs(directory: Path) -> list[int]:
-    """Orbax gives a checkpoint its number only once it is whole."""
+    """Returns the epochs that have a checkpoint, in order. Orbax gives one its number only once it is whole."""
     return sorted(int(path.name) for path in directory.glob("*") if path.name.isdigit())
 
 
@@ -44,16 +44,17 @@ class Checkpoints:
         )
 
     def save(self, epoch: int, arrays: Any, progress: dict[str, Any]) -> None:
+        """Starts to save a tree of NumPy arrays, with `progress` as JSON beside it."""
         named = _named(arrays)
         record = {"format_version": storage.FORMAT_VERSION, "checksum": storage.checksum(named.values()), **progress}
         items = ocp.args.Composite(arrays=ocp.args.PyTreeSave(named), progress=ocp.args.JsonSave(record))
         with self._reporting_failure():
             self._manager.save(epoch, args=items, force=True)
 
-    def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:
-        """The newest sound checkpoint in the structure of `like`, with its progress; None if there is none yet."""
-        epochs, damaged = saved_epochs(self._directory), []
-        for epoch in reversed(epochs):
+    def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
+        """Returns the newest sound checkpoint in the structure of `like`, with its progress."""
+        damaged = []
+        for epoch in reversed(saved_epochs(self._directory)):
             found = self._read(epoch, like)
             if found is None:
                 damaged.append(self._directory / str(epoch))
@@ -63,9 +64,7 @@ class Checkpoints:
                 log.warning("Checkpoint %s is damaged and was moved to %s; resuming from %d.", path.name, aside, epoch)
             self._manager.reload()
             return found
-        if epochs:
-            raise InputError(f"Every checkpoint in {self._directory} is damaged. Move it away to start again.")
-        return None
+        raise InputError(f"Every checkpoint in {self._directory} is damaged. Move it away to start again.")
 
     def _read(self, epoch: int, like: Any) -> tuple[Any, dict[str, Any]] | None:
         names = list(_named(like))

@@ -1,14 +1,8 @@
-"""The training config: its fields, loading, overrides, checks and comparison."""
+"""The training config: its fields and their checks."""
 
-import ast
 import dataclasses
-import difflib
-import importlib.resources
-import json
 import math
-import runpy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,21 +10,56 @@ from ml_collections import ConfigDict
 from ortho_jax.backbones.backbone import MAX_IMAGE_SIZE
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.errors import InputError, listing
-from ortho_jax.storage import PathLike
+from ortho_jax.penalty.tree import check_options
+from ortho_jax.training.muon import MAX_ITERATIONS
+from ortho_jax.training.optimizers import OPTIMIZERS, SCHEDULES
+from ortho_jax.training.overrides import flat_fields, override, storable
 
-# Sections that take any key: the model's own fields.
-_OPEN_SECTIONS = ("model.options",)
+_RANGES = {
+    "seed": (0, 2**32 - 1),
+    "num_epochs": (1, math.inf),
+    "max_steps": (0, math.inf),
+    "batch_size": (1, math.inf),
+    "patience": (0, math.inf),
+    "checkpoint_every": (1, math.inf),
+    "label_smoothing": (0, 1),
+    "data.image_size": (0, MAX_IMAGE_SIZE),
+    "data.validation_fraction": (0, 0.5),
+    "data.num_folds": (2, math.inf),
+    "data.max_examples": (0, math.inf),
+    "augmentation.translation": (0, 1),
+    "augmentation.color": (0, 1),
+    "optimizer.learning_rate": (0, math.inf),
+    "optimizer.momentum": (0, 1),
+    "optimizer.weight_decay": (0, math.inf),
+    "optimizer.warmup": (0, 1),
+    "optimizer.decay_factor": (0, 1),
+    "optimizer.muon_iterations": (1, MAX_ITERATIONS),
+    "optimizer.muon_adam_factor": (0, math.inf),
+    "penalty.weight": (0, math.inf),
+}
+_CHOICES = {
+    "model.dtype": ("float32", "bfloat16"),
+    "optimizer.name": tuple(OPTIMIZERS),
+    "optimizer.schedule": tuple(SCHEDULES),
+    "penalty.precision": ("highest", "high", "default"),
+    "penalty.scale_free": (None, True, False),
+}
 
 
 def default_config() -> ConfigDict:
-    """Every field. The values are the protocol of Chan 2023, section 3.2.3."""
+    """Returns a config with every field. The values are the protocol of Chan 2023, section 3.2.3."""
+    # A new field's default must do what the code did without it, because stored runs lack the field.
     return ConfigDict(
         {
             "seed": 0,
             "num_epochs": 200,
+            "max_steps": 0,  # If not 0, the run is shortened to the fewest epochs that hold so many steps.
             "batch_size": 256,  # Over all devices.
             "patience": 20,  # Epochs without a better validation loss, after the last decay; 0 never stops.
             "checkpoint_every": 1,  # Epochs.
+            "label_smoothing": 0.0,
+            "balance_classes": False,  # Whether each class has the same weight in the loss.
             "data": {
                 "source": "tfds:cifar10",
                 "image_size": 0,  # 0 takes the starting weights' size, or else the images' own.
@@ -40,27 +69,47 @@ def default_config() -> ConfigDict:
                 "max_examples": 0,  # Of each split, for small experiments; 0 takes all.
                 **dataclasses.asdict(ReadOptions()),
             },
-            "augmentation": {"translation": 0.1, "rotation": 15.0, "flip": True},
+            "augmentation": {  # See `data.augmentation.Augmentation`.
+                "translation": 0.1,
+                "rotation": 15.0,
+                "flip": True,
+                "vertical_flip": False,
+                "color": 0.0,
+                "interpolate": True,
+                "function": None,  # Your own `(key, image) -> image`, or its name as "file.py:name".
+            },
             "model": {
                 "name": "resnet50v2",
                 "width": 1.0,
                 "dtype": "float32",  # Or "bfloat16"; parameters stay float32.
                 "options": {},
+                "orthogonal_start": False,  # Whether the penalty's layers start at its minimum.
                 "weights": "",  # A run or published weights to start from, with a new head.
+                "fit_head": False,  # Whether the new head starts as a linear classifier of the training images.
                 "frozen": (),  # Patterns of layers that do not change.
+                "freeze_statistics": False,  # Whether every batch norm keeps its starting mean and variance.
             },
             "optimizer": {
-                "name": "adam",  # Or "nesterov".
+                "name": "adam",  # Or "nesterov" or "muon".
+                "function": None,  # Instead of `name`, your own `schedule -> optax optimiser`, or "file.py:name".
                 "learning_rate": 1e-3,
                 "momentum": 0.9,
-                "decay_epochs": (80, 100, 120),
+                "weight_decay": 0.0,  # Decoupled, as in AdamW, and of kernels only.
+                "schedule": "steps",  # Or "linear" or "cosine", which fall to zero at the end of the run.
+                "warmup": 0.0,  # The share of the run over which the rate first rises from zero.
+                "decay_epochs": (80, 100, 120),  # Of the "steps" schedule.
                 "decay_factor": 0.1,
+                "muon_iterations": 3,
+                "muon_adam_factor": 0.1,  # Muon leaves all but convolutions to Adam, at this share of its rate.
             },
             "penalty": {
                 "weight": 0.01,
+                "every": 1,  # Steps between evaluations. The penalty is that many times as strong.
+                "scale_free": None,  # None means True when starting from published weights.
                 "method": "auto",
                 "criterion": "conv",
                 "precision": "highest",
+                "dense": False,
                 "include": (),
                 "exclude": (),
             },
@@ -68,125 +117,45 @@ def default_config() -> ConfigDict:
     )
 
 
-def config_file(name: PathLike) -> Path:
-    """A path, or the name of a shipped config such as "ocnn_resnet" or "studies/residual"."""
-    path = Path(name).expanduser()
-    if path.is_file():
-        return path
-    shipped = Path(str(importlib.resources.files("ortho_jax.configs")))
-    known = {file.relative_to(shipped).with_suffix("").as_posix(): file for file in sorted(shipped.rglob("[!_]*.py"))}
-    key = str(name).removeprefix("configs/").removesuffix(".py")
-    for candidate in (key, f"studies/{key}"):
-        if candidate in known:
-            return known[candidate]
-    raise InputError(f"No config {str(name)!r}. Give a file, or one of: {', '.join(known)}.")
-
-
-def load_config(name: PathLike, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """Runs a config file's `get_config()`. In "file.py:small", the last word is its argument."""
-    file, _, argument = str(name).rpartition(":")
-    if not (file and argument.isidentifier()):
-        file, argument = str(name), ""
-    path = config_file(file)
-    try:
-        config = runpy.run_path(str(path))["get_config"](*filter(None, [argument]))
-    except InputError:
-        raise
-    except Exception as error:  # The user's own code.
-        raise InputError(f"Cannot run get_config() of {path}: {type(error).__name__}: {error}") from error
-    return override(config, overrides or {})
-
-
-def flat_fields(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Dotted names to values."""
-    fields: dict[str, Any] = {}
-    for key, value in config.items():
-        nested = isinstance(value, ConfigDict | Mapping)
-        fields |= flat_fields(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return fields
-
-
-def override(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
-    """A copy with dotted fields changed. Text, as from a flag, is read as the field's type."""
-    config = ConfigDict(config.to_dict())
-    fields = flat_fields(config)
-    for name, value in changes.items():
-        *sections, key = name.split(".")
-        if name not in fields and not (sections and any(f".{name}".endswith(f".{s}.{key}") for s in _OPEN_SECTIONS)):
-            hints = difflib.get_close_matches(name, fields, 3) or list(fields)
-            raise InputError(f"The config has no field {name!r}. Did you mean {listing(hints)}?")
-        section = config
-        for part in sections:
-            if part not in section:
-                raise InputError(f"The config has no section {part!r}.")
-            section = section[part]
-        with section.ignore_type():
-            section[key] = _typed(name, value, fields.get(name))
-    return config
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
-        return text
-
-
-def _typed(name: str, value: Any, current: Any) -> Any:
-    if isinstance(value, str) and isinstance(current, tuple | list):
-        value = [_literal(item.strip()) for item in value.strip("()[]").split(",") if item.strip()]
-    elif isinstance(value, str) and not isinstance(current, str):
-        value = _literal(value)
-    if isinstance(current, float) and type(value) is int:
-        return float(value)
-    if isinstance(current, tuple | list) and isinstance(value, tuple | list):
-        return tuple(value)
-    if current is not None and type(value) is not type(current):
-        raise InputError(f"The config's {name} takes a value like {current!r}; got {value!r}.")
-    return value
-
-
 def resolve(config: ConfigDict) -> ConfigDict:
-    """Fills in the defaults, and refuses unknown fields and values out of range."""
+    """Returns the config with its defaults filled in. Unknown fields and values out of range are refused."""
     if "arms" in config:
         raise InputError("This config describes a study. Run it with the study command.")
+    for section in ("optimizer", "augmentation"):
+        _check_function(section, config.get(section, {}).get("function"))
     config = override(default_config(), flat_fields(config))
     fields = flat_fields(config)
-    ranges = {
-        **dict.fromkeys(["num_epochs", "batch_size", "checkpoint_every"], (1, math.inf)),
-        **dict.fromkeys(["patience", "data.max_examples", "penalty.weight"], (0, math.inf)),
-        **dict.fromkeys(["optimizer.momentum", "optimizer.decay_factor", "augmentation.translation"], (0, 1)),
-        "seed": (0, 2**32 - 1),
-        "data.image_size": (0, MAX_IMAGE_SIZE),
-        "optimizer.learning_rate": (0, math.inf),
-        "data.validation_fraction": (0, 0.5),
-        "data.num_folds": (2, math.inf),
-        "data.fold": (0, config.data.num_folds - 1),
-    }
-    for name, (low, high) in ranges.items():
+    for name, (low, high) in (_RANGES | {"data.fold": (0, config.data.num_folds - 1)}).items():
         if not low <= fields[name] <= high:
             bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"The config's {name} must be {bounds}; got {fields[name]}.")
-    if not config.data.source:
-        raise InputError("This config needs your images: pass --config.data.source=PATH.")
-    choices = {
-        "model.dtype": ("float32", "bfloat16"),
-        "optimizer.name": ("adam", "nesterov"),
-        "penalty.precision": ("highest", "high", "default"),
-    }
-    for name, known in choices.items():
+    for name, known in _CHOICES.items():
         if fields[name] not in known:
             raise InputError(f"The config's {name} is one of {listing(known)}; got {fields[name]!r}.")
+    check_options(config.penalty.method, config.penalty.criterion, config.penalty.every)
+    if not config.data.source:
+        raise InputError("This config needs your images: pass --config.data.source=PATH.")
     if not all(type(epoch) is int and epoch > 0 for epoch in config.optimizer.decay_epochs):
         raise InputError(f"optimizer.decay_epochs are whole numbers above 0; got {config.optimizer.decay_epochs}.")
+    if config.model.weights and config.model.orthogonal_start:
+        raise InputError("model.orthogonal_start would discard model.weights. Set only one of them.")
+    if config.optimizer.function and config.optimizer.weight_decay:
+        raise InputError("optimizer.function replaces optimizer.weight_decay. Set that to 0, and decay in yours.")
     return config
 
 
+def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the dotted fields of a stored config, with the fields that are newer than it filled in."""
+    defaults = flat_fields(storable(default_config()))
+    return defaults | flat_fields(stored)
+
+
 def read_options(data: ConfigDict) -> ReadOptions:
+    """Returns the reading options in a config's `data` section."""
     return ReadOptions(**{field.name: data[field.name] for field in dataclasses.fields(ReadOptions)})
 
 
-def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The fields that differ, each with its stored and its current value."""
-    before, after = (flat_fields(json.loads(json.dumps(config))) for config in (stored, current))
-    return {name: (before.get(name), after.get(name)) for name in before | after if before.get(name) != after.get(name)}
+def _check_function(section: str, value: Any) -> None:
+    if not (value is None or isinstance(value, str) or callable(value)):
+        example = "optax.lion" if section == "optimizer" else "lambda key, image: 1 - image"
+        raise InputError(f"The config's {section}.function takes a function, such as {example}, or 'file.py:name'.")

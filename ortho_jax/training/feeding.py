@@ -6,10 +6,11 @@ import logging
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from ortho_jax.data import pixels, splits
 from ortho_jax.data.dataset import Dataset
-from ortho_jax.errors import InputError
+from ortho_jax.errors import InputError, listing
 from ortho_jax.training.devices import Devices
 from ortho_jax.training.step import Batch
 
@@ -28,8 +29,16 @@ class Partition:
     test: np.ndarray
 
 
-def partition(data: Dataset, validation_fraction: float, num_folds: int, fold: int, max_examples: int) -> Partition:
-    """Follows the source's own splits and makes those that it lacks, the same for every seed."""
+def partition(data: Dataset, section: ConfigDict) -> Partition:
+    """Follows the source's own splits and makes those that it lacks, the same for every seed.
+
+    `section` is a config's `data`.
+    """
+    if data.feature_names:
+        raise InputError("Training needs images, but the data is a table of features.")
+    if len(data.classes) < 2:
+        raise InputError(f"Training needs at least two classes; the data has only {listing(data.classes)}.")
+    validation_fraction, max_examples = section.validation_fraction, section.max_examples
     train, validation, test = (np.flatnonzero(data.splits == name) for name in ("train", "validation", "test"))
 
     def hold_out(indices: np.ndarray, parts: int, part: int) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +48,7 @@ def partition(data: Dataset, validation_fraction: float, num_folds: int, fold: i
     if len(train) == 0:
         raise InputError("The data has no training images.")
     if len(test) == 0:
-        train, test = hold_out(train, num_folds, fold)
+        train, test = hold_out(train, section.num_folds, section.fold)
     if len(validation) == 0 and validation_fraction:
         parts = min(round(1 / validation_fraction), max(2, len(np.unique(data.units[train]))))
         train, validation = hold_out(train, parts, 0)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,16 +17,17 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError
 from ortho_jax.progress import progress_bar
-from ortho_jax.training import feeding, history, step
-from ortho_jax.training.checkpoints import Checkpoints, saved_epochs
-from ortho_jax.training.config import differences, read_options, resolve
+from ortho_jax.training import feeding, history, optimizers, resuming, step
+from ortho_jax.training.checkpoints import Checkpoints
+from ortho_jax.training.config import read_options, resolve
 from ortho_jax.training.devices import is_lead_host, to_host, wait_for_all_hosts
-from ortho_jax.training.trainer import Trainer, build, empty_sums
+from ortho_jax.training.overrides import storable
+from ortho_jax.training.trainer import Trainer
+from ortho_jax.workdir import Workdir, open_workdir
 
 log = logging.getLogger(__name__)
 
-# These do not affect the epochs that are already done.
-_MAY_CHANGE = ("num_epochs", "checkpoint_every", "patience", "data.source", "data.image_root")
+_OUTPUTS = ("config.json", "checkpoints", "metrics.jsonl", EXPORT_NAME, "test_predictions.safetensors", "results.json")
 _STEPS_BETWEEN_CHECKS = 32
 
 
@@ -42,75 +42,61 @@ def train(config: ConfigDict, workdir: storage.PathLike, data: Dataset | None = 
     Returns:
       The `metrics` of results.json.
     """
-    config, workdir = resolve(config), Path(workdir).expanduser().resolve()
-    with storage.claim(workdir) if is_lead_host() else contextlib.nullcontext():
-        stored = _check_workdir(config, workdir)
+    config, folder = resolve(config), Path(workdir).expanduser().resolve()
+    # Of several hosts, only the first writes.
+    holding = open_workdir(folder, "train", _OUTPUTS, overwrite=True) if is_lead_host() else contextlib.nullcontext()
+    with holding as held:
+        stored = resuming.stored_run(folder)
+        config = resuming.with_penalty_settled(config, stored)
+        if stored:
+            resuming.check_config(config, stored, folder)
         data = read(config.data.source, read_options(config.data)) if data is None else data
-        identity = {"config": config.to_dict(), "data_fingerprint": data.fingerprint()}
-        if stored and stored["data_fingerprint"] != identity["data_fingerprint"]:
-            source = stored["config"]["data"]["source"]
-            raise InputError(f"{workdir} was trained on other data: data.source was {source!r}, with other content.")
-        trainer = build(config, data)
+        fingerprint = data.fingerprint()
+        if stored:
+            resuming.check_data(fingerprint, stored, folder)
+        trainer = Trainer(config, data, feeding.partition(data, config.data))
         wait_for_all_hosts("checked")
-        if is_lead_host():
-            storage.write_json(workdir / "config.json", identity)
-        with contextlib.closing(Checkpoints(workdir / "checkpoints")) as checkpoints:
-            best, records = _fit(trainer, config, workdir, checkpoints)
-        return _finish(trainer, data, workdir, best, records)
-
-
-def _check_workdir(config: ConfigDict, workdir: Path) -> dict[str, Any] | None:
-    """What the workdir was started with, if it holds work that this config can continue."""
-    epochs = saved_epochs(workdir / "checkpoints")
-    if not epochs:
-        if (workdir / "results.json").exists() or (workdir / EXPORT_NAME).exists():
-            raise InputError(f"{workdir} holds finished results but no checkpoint to go on from. Use another workdir.")
-        return None
-    stored = storage.read_json(workdir / "config.json")
-    changed = {k: v for k, v in differences(stored["config"], config.to_dict()).items() if k not in _MAY_CHANGE}
-    if config.num_epochs < epochs[-1]:
-        changed["num_epochs"] = (stored["config"]["num_epochs"], config.num_epochs)
-    if changed:
-        details = "; ".join(f"{name} was {before!r}, now {after!r}" for name, (before, after) in changed.items())
-        raise InputError(f"{workdir} holds a run with a different config: {details}. Use another workdir.")
-    return stored
+        if held:
+            held.reserve(*_OUTPUTS)
+            storage.write_json(folder / "config.json", {"config": storable(config), "data_fingerprint": fingerprint})
+        wait_for_all_hosts("reserved")
+        with contextlib.closing(Checkpoints(folder / "checkpoints")) as checkpoints:
+            best, records = _fit(trainer, config, held, checkpoints, resumed=stored is not None)
+        return _finish(trainer, data, folder, best, records)
 
 
 def _fit(
-    trainer: Trainer, config: ConfigDict, workdir: Path, checkpoints: Checkpoints
+    trainer: Trainer, config: ConfigDict, workdir: Workdir | None, checkpoints: Checkpoints, resumed: bool
 ) -> tuple[step.Variables, list[history.Record]]:
-    """The best variables, and a record of each epoch."""
-    state = trainer.initial_state()
+    """Trains the remaining epochs, and returns the best variables and a record of each epoch."""
+    state = trainer.initial_state(as_template=resumed)
     best, records = state.variables, []
-    if restored := checkpoints.restore({"state": state, "best": best}):
-        state, best, records = restored[0]["state"], restored[0]["best"], restored[1]["history"]
+    if resumed:
+        arrays, progress = checkpoints.restore({"state": state, "best": best})
+        state, best, records = arrays.pop("state"), arrays.pop("best"), progress["history"]
         log.info("Resuming after epoch %d.", len(records))
-    del restored
     state = trainer.devices.replicate(to_host(state))
+    last_decay = optimizers.last_decay(config.optimizer, trainer.num_epochs)
 
     def finished() -> bool:
-        last_decay = max(config.optimizer.decay_epochs, default=0)
-        return history.is_finished(records, config.num_epochs, config.patience, last_decay)
+        return history.is_finished(records, trainer.num_epochs, config.patience, last_decay)
 
-    steps = len(trainer.partition.train) // trainer.batch_size
-    with contextlib.ExitStack() as stack:
-        logs = stack.enter_context(contextlib.closing(history.Logs(workdir, records))) if is_lead_host() else None
-        shown = is_lead_host() and not finished()
-        bar = stack.enter_context(
-            progress_bar("training", config.num_epochs * steps, "step", len(records) * steps, shown)
-        )
+    steps = trainer.steps_per_epoch
+    logs = history.Logs(workdir, records) if workdir else None
+    shown = is_lead_host() and not finished()
+    with progress_bar("training", trainer.num_epochs * steps, "step", len(records) * steps, shown) as bar:
         while not finished():
             epoch = len(records) + 1
-            bar.set_description(f"epoch {epoch}/{config.num_epochs}", refresh=False)
+            bar.set_description(f"epoch {epoch}/{trainer.num_epochs}", refresh=False)
             batches = feeding.training_batches(trainer.partition.train, trainer.batch_size, config.seed, epoch)
             state = _train_epoch(trainer, state, batches, bar)
-            records.append(_summarize(trainer, state, epoch, steps))
-            state = state._replace(sums=trainer.devices.replicate(empty_sums()))
-            due = epoch % config.checkpoint_every == 0 or finished()
-            snapshot = to_host(state) if due else None
+            records.append(_summarize(trainer, state, epoch))
+            state = state._replace(sums=trainer.devices.replicate(step.empty_sums()))
+            checkpoint_is_due = epoch % config.checkpoint_every == 0 or finished()
+            snapshot = to_host(state) if checkpoint_is_due else None
             if history.best_epoch(records) == epoch:
                 best = snapshot.variables if snapshot else to_host(state.variables)
-            if due:
+            if checkpoint_is_due:
                 checkpoints.save(epoch, {"state": snapshot, "best": best}, {"history": list(records)})
             del snapshot
             if logs:
@@ -129,13 +115,18 @@ def _train_epoch(trainer: Trainer, state: step.State, batches: np.ndarray, bar: 
     return state
 
 
-def _summarize(trainer: Trainer, state: step.State, epoch: int, steps: int) -> history.Record:
-    """The epoch's record, unless the model has diverged."""
-    means = {name: float(total) / steps for name, total in to_host(state.sums).items()}
-    record = {"epoch": epoch, "step": epoch * steps, "learning_rate": float(trainer.schedule(epoch * steps - 1))}
-    record |= {"loss": means["loss"], "accuracy": means["accuracy"]}
-    if trainer.penalty_minimum is not None:
-        record |= {"penalty": means["penalty"], "excess_penalty": means["penalty"] - trainer.penalty_minimum}
+def _summarize(trainer: Trainer, state: step.State, epoch: int) -> history.Record:
+    """Returns the epoch's record, unless the model has diverged."""
+    sums = {name: float(total) for name, total in to_host(state.sums).items()}
+    steps = trainer.steps_per_epoch
+    end = epoch * steps
+    record = {"epoch": epoch, "step": end, "learning_rate": float(trainer.schedule(end - 1))}
+    record |= {"loss": sums["loss"] / steps, "accuracy": sums["accuracy"] / steps}
+    if trainer.penalty:
+        evaluations = end // trainer.penalty.every - (end - steps) // trainer.penalty.every
+        if evaluations:
+            penalty = sums["penalty"] / evaluations
+            record |= {"penalty": penalty, "excess_penalty": penalty - trainer.penalty.minimum}
     validation = trainer.partition.validation
     if len(validation):
         record |= _scores("validation", trainer.logits(state.variables, validation), trainer.labels[validation])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,163 +10,168 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from ml_collections import ConfigDict
 
 from ortho_jax import models
-from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
+from ortho_jax.backbones.backbone import Backbone, Preprocessing, variable_shapes
 from ortho_jax.backbones.export import load_backbone
 from ortho_jax.data.augmentation import Augmentation
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import InputError
 from ortho_jax.penalty.discovery import find_layers
-from ortho_jax.penalty.layers import select_names
+from ortho_jax.penalty.layers import Layers, select_names
 from ortho_jax.penalty.tree import penalty_share
-from ortho_jax.training import feeding, step
+from ortho_jax.training import feeding, optimizers, start, step
 from ortho_jax.training.devices import AXIS, Devices, to_host
+from ortho_jax.user_code import function_from
 
 _LARGEST_DEFAULT_SIZE = 224
+_MAX_IMAGES_FOR_HEAD = 10_000
 
 
-@dataclasses.dataclass(frozen=True)
 class Trainer:
-    """`blueprint` is the export to be, still without its variables."""
+    """The model, data and compiled steps of one run.
 
-    blueprint: Backbone
-    devices: Devices
-    partition: feeding.Partition
-    feed: feeding.Feed
-    labels: np.ndarray
-    batch_size: int
-    schedule: Callable[[Any], Any]
-    penalty_minimum: int | None
-    initial_state: Callable[[], step.State]
-    train_step: Callable[[step.State, step.Batch], step.State]
-    logits_step: Callable[[step.Variables, step.Batch], jax.Array]
+    Attributes:
+      blueprint: the export to be, still without its variables.
+      num_epochs: the config's, or fewer where `max_steps` shortens the run.
+      penalty: None if its weight is 0.
+      train_step: from a replicated `State` and a batch of `feed` to the next state.
+    """
+
+    def __init__(self, config: ConfigDict, data: Dataset, partition: feeding.Partition) -> None:
+        self._config = config
+        self.labels, self.partition = data.labels, partition
+        self.batch_size = min(config.batch_size, len(partition.train))
+        self.steps_per_epoch = len(partition.train) // self.batch_size
+        self.num_epochs = config.num_epochs
+        if config.max_steps:
+            self.num_epochs = min(config.num_epochs, math.ceil(config.max_steps / self.steps_per_epoch))
+        self.devices = Devices.for_batch(self.batch_size)
+
+        self._trained = load_backbone(config.model.weights, config.model.name) if config.model.weights else None
+        self.blueprint = _blueprint(config.model, config.data.image_size, data, self._trained)
+        self._size = self.blueprint.preprocessing.size
+        compute_dtype = {} if config.model.dtype == "float32" else {"dtype": jnp.dtype(config.model.dtype)}
+        self._model = models.create(self.blueprint.architecture, **self.blueprint.options, **compute_dtype)
+        self._frozen = _frozen_paths(config.model, self._model, self._size)
+        self.feed = feeding.make_feed(data, self._size, self.devices)
+
+        self.schedule = optimizers.make_schedule(config.optimizer, self.steps_per_epoch, self.num_epochs)
+        self._optimizer = optimizers.make_optimizer(config.optimizer, self.schedule)
+        self.penalty = _penalty(config.penalty, self._layers) if config.penalty.weight else None
+        self.class_weights = None
+        if config.balance_classes:
+            self.class_weights = _balancing_weights(data.labels[partition.train], len(data.classes))
+        task_loss = functools.partial(
+            step.cross_entropy, smoothing=config.label_smoothing, class_weights=self.class_weights
+        )
+        train_step = functools.partial(
+            step.train_step,
+            model=self._model,
+            task_loss=task_loss,
+            optimizer=self._optimizer,
+            penalty=self.penalty,
+            augmentation=_augmentation(config.augmentation),
+            preprocessing=self.blueprint.preprocessing,
+            frozen=self._frozen,
+        )
+        self.train_step = self.devices.map(train_step, donate=True)
+        self._logits_step = self._output_step(functools.partial(self._model.apply, train=False))
+
+    def initial_state(self, *, as_template: bool = False) -> step.State:
+        """Returns the state before the first step, on the host.
+
+        With `as_template` only its structure is wanted, so the dear parts of a start are skipped.
+        """
+        section, seed = self._config.model, self._config.seed
+        orthogonal = self._layers if section.orthogonal_start and not as_template else None
+        variables = start.random_variables(self._model, self._size, seed, orthogonal)
+        if self._trained and not as_template:
+            head = start.head_path(self._model, self._size)
+            variables = start.with_new_head(dict(self._trained.variables), variables, head)
+            if section.fit_head:
+                variables = self._with_fitted_head(variables, head)
+        optimizer_state = to_host(self._optimizer.init(step.trainable(variables["params"], self._frozen)))
+        first_step = np.zeros((), np.int32)
+        return step.State(first_step, np.array(seed, np.uint32), variables, optimizer_state, step.empty_sums())
 
     def logits(self, variables: step.Variables, indices: np.ndarray) -> np.ndarray:
-        """One row for each of `indices`."""
+        """Returns a row of logits for each of `indices`, from replicated variables."""
+        return self._outputs(self._logits_step, variables, indices)
+
+    @functools.cached_property
+    def _layers(self) -> Layers:
+        """The layers that the config's `penalty` section picks, without the frozen ones."""
+        options = {name: self._config.penalty[name] for name in ("include", "exclude", "dense")}
+        images = jax.ShapeDtypeStruct((1, self._size, self._size, 3), jnp.float32)
+        found = find_layers(self._model, images, train=False, **options)
+        return Layers(tuple(layer for layer in found if layer.path not in self._frozen))
+
+    def _output_step(self, network: Callable[[step.Variables, jax.Array], Any]) -> Any:
+        preprocessing = self.blueprint.preprocessing
+        return self.devices.map(functools.partial(step.output_step, network=network, preprocessing=preprocessing))
+
+    def _outputs(self, output_step: Any, variables: step.Variables, indices: np.ndarray) -> np.ndarray:
         batches = self.feed(feeding.evaluation_batches(indices, self.batch_size))
-        return np.concatenate([self.logits_step(variables, batch) for batch in batches])[: len(indices)]
+        return np.concatenate([output_step(variables, batch) for batch in batches])[: len(indices)]
+
+    def _with_fitted_head(self, variables: step.Variables, head: str) -> step.Variables:
+        def features_of(variables: step.Variables, images: jax.Array) -> jax.Array:
+            return models.activations(self._model, variables, images, ["features"])["features"]
+
+        sample = np.random.default_rng(0).permutation(self.partition.train)[:_MAX_IMAGES_FOR_HEAD]
+        features = self._outputs(self._output_step(features_of), self.devices.replicate(variables), sample)
+        return start.with_fitted_head(variables, head, features, self.labels[sample], self.class_weights)
 
 
-def build(config: ConfigDict, data: Dataset) -> Trainer:
-    if data.feature_names:
-        raise InputError("Training needs images, but the data is a table of features.")
-    if len(data.classes) < 2:
-        raise InputError(f"Training needs at least two classes; the data has only {data.classes[0]!r}.")
-    section = config.data
-    partition = feeding.partition(
-        data, section.validation_fraction, section.num_folds, section.fold, section.max_examples
-    )
-    batch_size = min(config.batch_size, len(partition.train))
-    devices = Devices.for_batch(batch_size)
-    start = load_backbone(config.model.weights, config.model.name) if config.model.weights else None
-    blueprint = _blueprint(config.model, section.image_size, data, start)
-    compute_dtype = {} if config.model.dtype == "float32" else {"dtype": jnp.dtype(config.model.dtype)}
-    model = models.create(blueprint.architecture, **blueprint.options, **compute_dtype)
-    preprocessing = blueprint.preprocessing
-    paths = [path.partition("/")[2] for path in variable_shapes(model, preprocessing.size)]
-    frozen = frozenset(select_names(paths, config.model.frozen) if config.model.frozen else ())
-    if len(frozen) == len(paths):
-        raise InputError("Every layer is frozen, so there is nothing to train.")
-    schedule = _schedule(config.optimizer, len(partition.train) // batch_size)
-    if config.optimizer.name == "adam":
-        optimizer = optax.adam(schedule, b1=config.optimizer.momentum)
-    else:
-        optimizer = optax.sgd(schedule, config.optimizer.momentum, nesterov=True)
-    penalty, minimum = _penalty(config.penalty, model, preprocessing.size, frozen)
-    train_step = functools.partial(
-        step.train_step,
-        model=model,
-        optimizer=optimizer,
-        penalty_share=penalty,
-        penalty_weight=config.penalty.weight,
-        augmentation=Augmentation(**config.augmentation),
-        preprocessing=preprocessing,
-        frozen=frozen,
-    )
-    return Trainer(
-        blueprint=blueprint,
-        devices=devices,
-        partition=partition,
-        feed=feeding.make_feed(data, preprocessing.size, devices),
-        labels=data.labels,
-        batch_size=batch_size,
-        schedule=schedule,
-        penalty_minimum=minimum,
-        initial_state=functools.partial(
-            _initial_state, model, preprocessing.size, optimizer, frozen, start, config.seed
-        ),
-        train_step=devices.map(train_step, donate=True),
-        logits_step=devices.map(functools.partial(step.logits_step, model=model, preprocessing=preprocessing)),
-    )
-
-
-def _blueprint(section: ConfigDict, size: int, data: Dataset, start: Backbone | None) -> Backbone:
+def _blueprint(section: ConfigDict, size: int, data: Dataset, trained: Backbone | None) -> Backbone:
+    """Returns the architecture and preprocessing of the network to train."""
     options = section.options.to_dict() | {"num_classes": len(data.classes)}
     if section.width != 1:
         options["width"] = section.width
-    if start is None:
+    if trained is None:
         smallest = getattr(models.MODELS.get(section.name), "min_size", 1)
         sides = [max(data.images[index].shape[:2]) for index in range(0, len(data), max(1, len(data) // 16))]
         size = size or max(smallest, min(int(np.median(sides)), _LARGEST_DEFAULT_SIZE))
         return Backbone(section.name, options, {}, Preprocessing(size), data.classes)
-    if section.name not in ("", start.architecture):
-        raise InputError(f"model.weights are for {start.architecture}, but model.name is {section.name}. Set it to ''.")
-    preprocessing = start.at_size(size).preprocessing
-    return Backbone(
-        start.architecture, {**start.options, **options}, {}, preprocessing, data.classes, start.seen_images
+    if section.name not in ("", trained.architecture):
+        raise InputError(
+            f"model.weights are for {trained.architecture}, but model.name is {section.name}. Set it to ''."
+        )
+    return dataclasses.replace(
+        trained.at_size(size), options={**trained.options, **options}, variables={}, classes=data.classes
     )
 
 
-def _schedule(section: ConfigDict, steps_per_epoch: int) -> Callable[[Any], Any]:
-    decays = {epoch * steps_per_epoch: section.decay_factor for epoch in section.decay_epochs}
-    return optax.piecewise_constant_schedule(section.learning_rate, decays)
+def _frozen_paths(section: ConfigDict, model: nn.Module, size: int) -> frozenset[str]:
+    """Returns the paths, within their collections, of the variables that must not change."""
+    if not (section.frozen or section.freeze_statistics):
+        return frozenset()
+    collection_of = {path.partition("/")[2]: path.partition("/")[0] for path in variable_shapes(model, size)}
+    frozen = select_names(collection_of, section.frozen) if section.frozen else set()
+    if section.freeze_statistics:
+        frozen |= {path for path, collection in collection_of.items() if collection == "batch_stats"}
+    if len(frozen) == len(collection_of):
+        raise InputError("Every layer is frozen, so there is nothing to train.")
+    return frozenset(frozen)
 
 
-def _penalty(
-    section: ConfigDict, model: nn.Module, size: int, frozen: frozenset[str]
-) -> tuple[Callable[[step.Variables], jax.Array] | None, int | None]:
-    if section.weight == 0:
-        return None, None
-    images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
-    layers = find_layers(model, images, train=False, include=section.include, exclude=section.exclude)
-    layers = dataclasses.replace(layers, layers=tuple(layer for layer in layers if layer.path not in frozen))
+def _penalty(section: ConfigDict, layers: Layers) -> step.Penalty:
     options = {name: section[name] for name in ("method", "criterion", "precision")}
-    share = functools.partial(penalty_share, layers=layers, axis_name=AXIS, **options)
-    return share, layers.minimum if section.criterion == "conv" else 0
+    share = functools.partial(
+        penalty_share, layers=layers, axis_name=AXIS, scale_free=bool(section.scale_free), **options
+    )
+    minimum = layers.minimum if section.criterion == "conv" else 0
+    return step.Penalty(layers, share, section.weight, section.every, minimum)
 
 
-def _initial_state(
-    model: nn.Module,
-    size: int,
-    optimizer: optax.GradientTransformation,
-    frozen: frozenset[str],
-    start: Backbone | None,
-    seed: int,
-) -> step.State:
-    """On the host."""
-    initialize = jax.jit(lambda key: model.init(key, jnp.zeros((1, size, size, 3)), train=False))
-    variables = to_host(dict(initialize(jax.random.key(seed))))
-    if start is not None:
-        variables = _with_new_head(start, variables, model, size)
-    # Both optimisers start from zeros, so nothing needs compiling.
-    shapes = jax.eval_shape(optimizer.init, step.trainable(variables["params"], frozen))
-    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    return step.State(np.zeros((), np.int32), np.array(seed, np.uint32), variables, moments, empty_sums())
+def _balancing_weights(labels: np.ndarray, num_classes: int) -> np.ndarray:
+    """Returns a weight for each class, such that the classes weigh the same and the examples average 1."""
+    counts = np.bincount(labels, minlength=num_classes)
+    return (len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
 
 
-def empty_sums() -> dict[str, np.ndarray]:
-    return {name: np.zeros((), np.float32) for name in step.METRICS}
-
-
-def _with_new_head(start: Backbone, fresh: step.Variables, model: nn.Module, size: int) -> step.Variables:
-    head = HEAD
-    if not isinstance(model, models.Network):
-        # Whatever depends on the number of classes is the head.
-        shapes, other = variable_shapes(model, size), variable_shapes(model.clone(num_classes=1), size)
-        head = next(path for path in shapes if shapes[path].shape != other[path].shape)
-        head = head.partition("/")[2].rpartition("/")[0]
-    new = {path: value for path, value in flatten(fresh).items() if path.startswith(f"params/{head}/")}
-    return fit_strictly(flatten(start.variables) | new, flatten(fresh), "model.weights")
+def _augmentation(section: ConfigDict) -> Augmentation:
+    function = function_from(section.function) if section.function else None
+    return Augmentation(**section.to_dict() | {"function": function})

@@ -11,9 +11,9 @@ from support import assert_close, random_kernel
 
 from ortho_jax import InputError, find_layers, models, orthogonal_penalty
 from ortho_jax.backbones.backbone import flatten, variable_shapes
-from ortho_jax.models import lowering, tiled
+from ortho_jax.models import cpu
+from ortho_jax.models.cpu import BatchNorm, tiled
 from ortho_jax.models.network import Builder
-from ortho_jax.models.normalization import BatchNorm
 
 KEY = jax.random.key(0)
 
@@ -77,6 +77,32 @@ def test_init_draws_glorot_kernels_and_identity_norms():
     assert [set(variables[path].tolist()) for path in starts] == [{1}, {0}, {0}, {1}]
 
 
+def test_init_follows_the_initialisers_that_a_subclass_declares():
+    class Own(models.Network):
+        def body(self, net, x):
+            x = nn.Conv(4, (3, 3), kernel_init=nn.initializers.constant(2), name="own")(net.conv(x, "built", 4, 3))
+            return net.global_pool(x) * self.param("gain", nn.initializers.constant(3), (4,))
+
+    params = Own().init(KEY, jnp.zeros((1, 8, 8, 3)))["params"]
+    assert set(params["own"]["kernel"].ravel().tolist()) == {2} and params["gain"].tolist() == [3] * 4
+    assert 0.1 < params["built"]["kernel"].std() < 0.25
+
+
+def test_one_switch_turns_the_cpu_forms_off_and_changes_no_result(monkeypatch):
+    model, x = models.create("resnet18", width=0.25), normal(4, 32, 32, 3)
+    variables = model.init(KEY, x)
+
+    def traced():
+        return jax.jit(lambda v: model.apply(v, x, train=True, mutable=["batch_stats"])).trace(variables)
+
+    fast = traced()
+    monkeypatch.setenv("ORTHO_JAX_FAST_CPU", "0")
+    plain = traced()
+    assert "materialize" in str(fast.jaxpr) and "materialize" not in str(plain.jaxpr)
+    assert str(plain.jaxpr).count("conv_general_dilated") == 20
+    jax.tree.map(lambda a, b: assert_close(a, b, 1e-3), *(t.lower().compile()(variables) for t in (fast, plain)))
+
+
 @given(
     st.tuples(st.integers(1, 9), st.integers(1, 9)),
     st.sampled_from([(1, 1), (3, 3), (1, 7), (5, 5), (2, 2)]),
@@ -87,7 +113,7 @@ def test_cpu_convolutions_equal_lax(size, window, stride, channels):
     def convolution(function):
         return lambda x, k: function(x, k, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
-    ours, reference = convolution(lowering.conv_general_dilated), convolution(jax.lax.conv_general_dilated)
+    ours, reference = convolution(cpu.conv_general_dilated), convolution(jax.lax.conv_general_dilated)
     assert_same_with_gradients(ours, reference, normal(2, *size, channels), random_kernel((*window, channels, 4)))
 
 
@@ -99,7 +125,7 @@ def test_winograd_equals_lax_in_both_modes(window, padding):
     assert tiled.winograd_tile(len(x), window, (11, 8))
     ours, reference = (
         functools.partial(f, padding=padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
-        for f in (lowering.conv_general_dilated, jax.lax.conv_general_dilated)
+        for f in (cpu.conv_general_dilated, jax.lax.conv_general_dilated)
     )
 
     def with_tangent(function):
@@ -142,10 +168,10 @@ def test_models_run_on_a_mesh(kind):
 @pytest.mark.parametrize("size", [(7, 8), (3, 3)])
 def test_cpu_pooling_equals_flax(size):
     x = normal(2, *size, 3)
-    assert_same_with_gradients(lambda x: lowering.max_pool(x, 0), lambda x: nn.max_pool(x, (3, 3), (2, 2)), x)
+    assert_same_with_gradients(cpu.max_pool, lambda x: nn.max_pool(x, (3, 3), (2, 2)), x)
     flax_average = lambda x: nn.avg_pool(x, (3, 3), padding="SAME", count_include_pad=False)  # noqa: E731
-    assert_same_with_gradients(lambda x: lowering.avg_pool(x, 3, 1, 1), flax_average, x)
-    assert jax.grad(lambda x: lowering.max_pool(x, 0).sum())(np.ones((1, 3, 3, 1), np.float32)).sum() == 1  # A tie.
+    assert_same_with_gradients(lambda x: cpu.avg_pool(x, (3, 3), (1, 1), ((1, 1), (1, 1))), flax_average, x)
+    assert jax.grad(lambda x: cpu.max_pool(x).sum())(np.ones((1, 3, 3, 1), np.float32)).sum() == 1  # A tie.
 
 
 @pytest.mark.parametrize("train", [True, False])
@@ -208,7 +234,7 @@ def test_dropout_acts_only_in_training():
 
 @pytest.mark.parametrize("name", models.MODELS)
 def test_penalised_bfloat16_step_lowers_for_accelerators(name, monkeypatch):
-    monkeypatch.setattr(lowering, "on_cpu", lambda: False)
+    monkeypatch.setenv("ORTHO_JAX_FAST_CPU", "0")
     options = {"transition": True} if name in ("alexnet", "zfnet") else {}
     model, x = models.create(name, width=0.125, dtype=jnp.bfloat16, **options), images(75, batch=2)
     variables, layers = jax.eval_shape(model.init, KEY, x), find_layers(model, x)

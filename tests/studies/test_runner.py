@@ -2,14 +2,17 @@ import csv
 import json
 import shutil
 
+import distributed
+import optax
 import pytest
 from support import TINY, TINY_FIELDS
 
 from ortho_jax.reports.study import verdict
 from ortho_jax.studies import Arm, Claim, jobs, run_study, study_config
+from ortho_jax.studies.cluster import dask_executor
 from ortho_jax.studies.config import FROZEN, check
 from ortho_jax.training import load_backbone, load_config
-from ortho_jax.training.config import override
+from ortho_jax.training.overrides import override
 
 
 def rows(path):
@@ -73,6 +76,39 @@ def test_a_study_notices_that_its_weights_have_changed(backbones, scans, tmp_pat
     shutil.copy(backbones[1], config.train.model.weights)
     with pytest.raises(ValueError, match=r"origin.features was .* delete .*frozen"):
         run_study(config, tmp_path / "out")
+
+
+def two_arms(data):
+    config = study_config("Tiny", "A test.")
+    config.train = override(config.train, TINY_FIELDS | {"num_epochs": 1, "penalty.weight": 0.0})
+    config.data.update(own=data)
+    config.seeds = (0,)
+    config.arms = (Arm("a", ("own",)), Arm("b", ("own",), {"optimizer.function": lambda rate: optax.sgd(rate)}))
+    return config
+
+
+def test_finished_jobs_stay_in_the_report_without_their_data_or_newer_fields(scans, tmp_path):
+    config = two_arms(scans.name)
+    first = run_study(override(config, {"data_dir": str(scans.parent)}), tmp_path / "out")
+    table = (tmp_path / "out/results.csv").read_text()
+    inputs = tmp_path / "out/a/seed0/own/trained/inputs.json"
+    older = json.loads(inputs.read_text())
+    del older["train"]["label_smoothing"], older["train"]["penalty"]["scale_free"]
+    inputs.write_text(json.dumps(older))
+    again = run_study(config, tmp_path / "out")
+    assert len(first.measurements) == 2 and again.measurements == first.measurements and not again.not_run
+    assert (tmp_path / "out/results.csv").read_text() == table
+
+
+def test_a_dask_cluster_gives_the_results_of_a_local_run(scans, tmp_path, monkeypatch):
+    config = two_arms(scans.name)
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with distributed.LocalCluster(**options) as cluster, dask_executor(cluster.scheduler_address) as executor:
+        monkeypatch.chdir(scans.parent)  # The workers began elsewhere.
+        remote = run_study(config, "remote", executor)
+    local = run_study(config, "local")
+    assert [m.arm for m in remote.measurements] == ["a", "b"] and not remote.failures
+    assert [m.metrics for m in remote.measurements] == [pytest.approx(m.metrics) for m in local.measurements]
 
 
 def test_verdicts_follow_welchs_interval():

@@ -13,8 +13,10 @@ from support import ROOT, TINY, TINY_FIELDS, assert_close, assert_identical, fin
 from ortho_jax import InputError, data, find_layers, orthogonal_penalty, storage
 from ortho_jax.data.augmentation import Augmentation
 from ortho_jax.training import checkpoints, feeding, history, load_backbone, load_config, train
-from ortho_jax.training.config import differences, resolve
-from ortho_jax.training.trainer import build
+from ortho_jax.training.config import resolve
+from ortho_jax.training.overrides import differences
+from ortho_jax.training.trainer import Trainer
+from ortho_jax.workdir import open_workdir
 
 
 def weights(workdir):
@@ -39,7 +41,7 @@ def test_learns_logs_and_exports_the_best_model(trained_run):
 
     # Scored again in one batch, from the export alone: every example counts once.
     digits, backbone = data.read("digits:012"), load_backbone(trained_run, TINY)
-    parts = feeding.partition(digits, 0.1, 5, 0, 0)
+    parts = feeding.partition(digits, tiny_config().data)
     assert sorted(np.r_[parts.train, parts.validation, parts.test]) == list(range(len(digits)))
     for name in ("validation", "test"):
         part = digits.take(getattr(parts, name))
@@ -63,7 +65,7 @@ def test_one_and_four_devices_agree(model, monkeypatch):
     config, digits = tiny_config(batch_size=32, optimizer__name="nesterov", **model), data.read("digits:012")
 
     def after_two_steps(count):
-        trainer = build(config, digits)
+        trainer = Trainer(config, digits, feeding.partition(digits, config.data))
         assert len(trainer.devices.members) == count
         state = trainer.devices.replicate(trainer.initial_state())
         for batch in trainer.feed(np.arange(64).reshape(2, 32)):
@@ -156,7 +158,7 @@ def test_divergence_keeps_the_last_good_checkpoint(trained_run, tmp_path, monkey
 
 
 def test_one_run_to_a_workdir(tmp_path):
-    with storage.claim(tmp_path), pytest.raises(InputError, match="Another run"):
+    with open_workdir(tmp_path, "train"), pytest.raises(InputError, match="Another run"):
         train(tiny_config(), tmp_path)
 
 
@@ -217,7 +219,7 @@ def test_augmentation_moves_the_image_within_its_bounds():
     assert 27 < np.abs(np.degrees(np.arctan2(*centres(Augmentation(rotation=30))))).max() < 31
 
 
-@pytest.mark.parametrize("name", ["resnet", "densenet", "inception", "inception_resnet", "resnet20"])
+@pytest.mark.parametrize("name", ["resnet", "densenet", "inception", "inception_resnet", "resnet20", "resnet_fast"])
 def test_baselines_differ_only_in_the_weight(name):
     baseline, ocnn = (load_config(f"{arm}_{name}").to_dict() for arm in ("baseline", "ocnn"))
     assert differences(baseline, ocnn) == {"penalty.weight": (0.0, 0.01)}

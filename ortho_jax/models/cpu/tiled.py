@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ortho_jax.models.fusion import unfused
+from ortho_jax.models.cpu.fusion import unfused
 
 Array = jax.Array
 Pads = tuple[tuple[int, int], ...]
@@ -22,7 +22,19 @@ _MIN_TILES = 32
 
 
 def output_size(x: Array, window: Sequence[int], strides: Sequence[int], pads: Pads) -> list[int]:
+    """Returns the rows and columns that sliding the window over `x` gives."""
     return [(x.shape[1 + a] + sum(pads[a]) - window[a]) // strides[a] + 1 for a in (0, 1)]
+
+
+def shifts(x: Array, window: Sequence[int], strides: Sequence[int], pads: Pads) -> list[Array]:
+    """For each tap of the window, what it sees at every output position."""
+    rows, columns = output_size(x, window, strides, pads)
+    x = jnp.pad(x, [(0, 0), *pads, (0, 0)])
+    height, width = (rows - 1) * strides[0] + 1, (columns - 1) * strides[1] + 1
+    return [
+        lax.slice(x, (0, i, j, 0), (x.shape[0], i + height, j + width, x.shape[3]), (1, *strides, 1))
+        for i, j in np.ndindex(*window[:2])
+    ]
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from ortho_jax.models.fusion import materialize
+from ortho_jax.models.cpu.fusion import materialize
 
 Array = jax.Array
 

@@ -1,0 +1,55 @@
+"""Pooling as elementwise operations on shifted copies of the input."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ortho_jax.models.cpu.fusion import materialize
+from ortho_jax.models.cpu.tiled import Pads, shifts
+
+Array = jax.Array
+
+
+def avg_pool(x: Array, window: tuple[int, int], strides: tuple[int, int], pads: Pads) -> Array:
+    """Returns `nn.avg_pool` with `count_include_pad=False`."""
+    with jax.ensure_compile_time_eval():
+        counts = sum(shifts(jnp.ones((1, *x.shape[1:3], 1), x.dtype), window, strides, pads))
+    return materialize(functools.reduce(jnp.add, shifts(x, window, strides, pads)) / counts)
+
+
+_pool_shifts = functools.partial(shifts, window=(3, 3), strides=(2, 2), pads=((0, 0), (0, 0)))
+
+
+@jax.custom_jvp
+def max_pool(x: Array) -> Array:
+    """Returns `nn.max_pool` over 3x3 windows at stride 2, without padding."""
+    return functools.reduce(jnp.maximum, _pool_shifts(x))
+
+
+@max_pool.defjvp
+def _max_pool_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """XLA scatters the gradient one element at a time; gathering it is ten times as fast."""
+    (x,) = primals
+    pooled = materialize(max_pool(x))
+    winner = jnp.zeros_like(pooled)
+    for tap, shift in reversed(list(enumerate(_pool_shifts(x)))):  # The first wins a tie.
+        winner = jnp.where(shift == pooled, tap, winner)
+    winner = materialize(winner)
+    batch, rows, columns, channels = pooled.shape
+
+    def covering(maps: Array, up: int, left: int) -> Array:
+        """For each 2x2 cell of the input, the window that starts `up` and `left` cells before it."""
+        return jnp.pad(maps, [(0, 0), (up, 1 - up), (left, 1 - left), (0, 0)])[:, :, None, :, None]
+
+    def gradient(cotangent: Array) -> Array:
+        parts = []
+        for up, left in np.ndindex(2, 2):
+            i, j = np.ogrid[2 * up : 2 * up + 2, 2 * left : 2 * left + 2]
+            taps = np.where((i < 3) & (j < 3), 3 * i + j, -1).astype(x.dtype).reshape(1, 1, 2, 1, 2, 1)
+            parts.append(jnp.where(covering(winner, up, left) == taps, covering(cotangent, up, left), 0))
+        cells = functools.reduce(jnp.add, parts).reshape(batch, 2 * rows + 2, 2 * columns + 2, channels)
+        return cells[:, : x.shape[1], : x.shape[2]]
+
+    return pooled, jax.linear_transpose(gradient, pooled)(tangents[0])[0]
