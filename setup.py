@@ -18,7 +18,6 @@ setup(
         "absl-py>=2.1",
         "filelock>=3.16",
         "flax>=0.12.8",
-        "grain>=0.2.19",
         "huggingface-hub>=1.0",
         "imagecodecs>=2025.3.30",
         "importlib-resources>=6.4",  # TFDS imports it without declaring it.

@@ -30,7 +30,7 @@ def variants(function, flags):
     return {"eager": function} | ({} if flags.eager else {"compiled": torch.compile(function)})
 
 
-def compare(ours, peers, target, rounds=3):
+def compare(ours, peers, rounds=3):
     def waiting(run):
         return lambda: (run(), torch.cuda.synchronize() if DEVICE == "cuda" else None)
 
@@ -38,10 +38,10 @@ def compare(ours, peers, target, rounds=3):
     times = alternate(contenders, rounds)
     ratio = min(times[name] for name in peers) / times["ours"]
     cells = [duration(times[name]) if name in times else "not run" for name in ("ours", "eager", "compiled")]
-    return [*cells, f"{ratio:.2f}x", f"{target}x" + ("" if ratio >= target else ", missed")]
+    return [*cells, f"{ratio:.2f}x"]
 
 
-def penalty(params, layers, target, flags):
+def penalty(params, layers, flags):
     kernels = ortho_jax.penalty.tree.gather_kernels(params, layers)
     weights = [torch_twin.to_torch(kernel).to(DEVICE).requires_grad_() for kernel in kernels]
     kernels = jax.device_put({layer.path: kernel for layer, kernel in zip(layers, kernels, strict=True)})
@@ -59,18 +59,18 @@ def penalty(params, layers, target, flags):
         agree(value, their_value, 1e-4)
         for layer, theirs in zip(layers, torch.autograd.grad(their_value, weights), strict=True):
             agree(torch_twin.to_torch(gradients[layer.path]), theirs, 1e-4)
-    return compare(lambda: ours(kernels), peers, target)
+    return compare(lambda: ours(kernels), peers)
 
 
-def network_penalty(name, target, flags):
+def network_penalty(name, flags):
     model, variables, images, _ = network(name, batch=1)
-    return penalty(variables["params"], ortho_jax.find_layers(model, images), target, flags)
+    return penalty(variables["params"], ortho_jax.find_layers(model, images), flags)
 
 
-def kernel_penalty(shape, stride, groups, target, flags):
+def kernel_penalty(shape, stride, groups, flags):
     params = {"kernel": jax.nn.initializers.lecun_normal()(jax.random.key(0), shape)}
     spec = {"kernel": {"strides": stride, "groups": groups}}
-    return penalty(params, ortho_jax.declare_layers(params, spec, layout="S" * (len(shape) - 2) + "IO"), target, flags)
+    return penalty(params, ortho_jax.declare_layers(params, spec, layout="S" * (len(shape) - 2) + "IO"), flags)
 
 
 def torch_step(module, images, labels, flags, compiled):
@@ -96,7 +96,7 @@ def torch_step(module, images, labels, flags, compiled):
     return step
 
 
-def step(name, target, flags):
+def step(name, flags):
     model, variables, images, labels = network(name, dtype=flags.dtype)
     module = torch_twin.twin(model, variables, images.shape[1]).to(DEVICE)
     kinds = ["eager"] if flags.eager else ["eager", "compiled"]
@@ -106,7 +106,7 @@ def step(name, target, flags):
     for peer in peers.values():
         for mine, theirs in zip(expected, peer(), strict=True):
             agree(mine, theirs, 2e-3 if flags.dtype == "float32" else 5e-2)
-    return compare(ours, peers, target)
+    return compare(ours, peers)
 
 
 def features(count, size, flags):
@@ -135,4 +135,4 @@ def features(count, size, flags):
     for name, variant in variants(module, flags).items():
         peers[name] = lambda variant=variant: extract(variant, images)
         agree(extractor.transform(images[:20]), extract(variant, images[:20]), 1e-3)
-    return compare(lambda: extractor.transform(images), peers, 1.2, rounds=2)
+    return compare(lambda: extractor.transform(images), peers, rounds=2)

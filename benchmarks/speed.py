@@ -17,17 +17,17 @@ OTHERS = [
     "alexnet",
     "zfnet",
 ]
-# Shape, stride, groups and target.
+# Shape, stride and groups.
 KERNELS = [
-    ((3, 3, 3, 64, 64), 1, 1, 3),
-    ((5, 5, 5, 16, 32), 2, 1, 3),
-    ((3, 3, 3, 8), 1, 1, 1),
-    ((1, 1, 24, 40), 1, 1, 1),
-    ((3, 3, 1, 144), 1, 144, 1),
-    ((3, 3, 8, 256), 1, 32, 1),
-    ((4, 4, 96, 192), 2, 1, 1),
-    ((16, 16, 3, 384), 16, 1, 1),
-    ((15, 48, 48), 1, 1, 1),
+    ((3, 3, 3, 64, 64), 1, 1),
+    ((5, 5, 5, 16, 32), 2, 1),
+    ((3, 3, 3, 8), 1, 1),
+    ((1, 1, 24, 40), 1, 1),
+    ((3, 3, 1, 144), 1, 144),
+    ((3, 3, 8, 256), 1, 32),
+    ((4, 4, 96, 192), 2, 1),
+    ((16, 16, 3, 384), 16, 1),
+    ((15, 48, 48), 1, 1),
 ]
 
 
@@ -46,18 +46,20 @@ def kernel_name(shape, stride, groups):
 
 
 ROWS = {
-    "resnet50v2: penalty with gradient": beside_torch("network_penalty", "resnet50v2", 5),
-    "resnet50v2: OCNN step": beside_torch("step", "resnet50v2", 2.5),
-    **{f"{name}: penalty with gradient": beside_torch("network_penalty", name, 3) for name in OTHERS},
-    **{f"{name}: OCNN step": beside_torch("step", name, 1.5) for name in OTHERS},
-    **{kernel_name(*kernel[:3]): beside_torch("kernel_penalty", *kernel) for kernel in KERNELS},
+    "resnet50v2: penalty with gradient": beside_torch("network_penalty", "resnet50v2"),
+    "resnet50v2: OCNN step": beside_torch("step", "resnet50v2"),
+    **{f"{name}: penalty with gradient": beside_torch("network_penalty", name) for name in OTHERS},
+    **{f"{name}: OCNN step": beside_torch("step", name) for name in OTHERS},
+    **{kernel_name(*kernel): beside_torch("kernel_penalty", *kernel) for kernel in KERNELS},
     **{
         f"features of {count} images at {size} px": beside_torch("features", count, size)
         for count, size in [(200, 64), (200, 128), (200, 224), (5000, 64)]
     },
     "resnet50v2: peak memory": functools.partial(standalone.memory, "resnet50v2"),
     "resnet20: peak memory": functools.partial(standalone.memory, "resnet20"),
-    "resnet50v2: step with and without the penalty": standalone.penalty_overhead,
+    "resnet50v2: step with and without the penalty": functools.partial(standalone.penalty_overhead, 1),
+    "resnet50v2: the same with every=8": functools.partial(standalone.penalty_overhead, 8),
+    "resnet50v2: step with and without huge pages": standalone.huge_pages,
     "train.py: an epoch against its bare steps": standalone.epoch,
     "train.py: command to first step": standalone.first_step,
     "train.py: peak memory streaming 500, then 5,000 images": standalone.streaming_memory,
@@ -72,4 +74,4 @@ def add_flags(parser):
 
 
 if __name__ == "__main__":
-    harness.main(ROWS, ["work", "ours", "PyTorch eager", "torch.compile", "ratio", "target"], add_flags)
+    harness.main(ROWS, ["work", "ours", "PyTorch eager", "torch.compile", "ratio"], add_flags)

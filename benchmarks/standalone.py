@@ -1,6 +1,6 @@
 """The rows of speed.py that time whole processes or weigh their memory."""
 
-import dataclasses
+import copy
 import json
 import os
 import resource
@@ -16,10 +16,6 @@ from harness import alternate, duration
 from PIL import Image
 
 
-def verdict(target, met):
-    return target + ("" if met else ", missed")
-
-
 def python(program, **environment):
     options = {"cwd": Path(__file__).parent, "env": os.environ | environment, "stdout": subprocess.PIPE}
     return json.loads(subprocess.run([sys.executable, "-c", program], check=True, **options).stdout.splitlines()[-1])
@@ -33,24 +29,46 @@ def import_time(flags):
     program = "import jax, flax.linen, time; t = time.perf_counter()"
     program += "; from ortho_jax import find_layers, orthogonal_penalty"
     seconds = statistics.median(python(f"{program}; print(time.perf_counter() - t)") for _ in range(3))
-    return [duration(seconds), "", "", "", verdict("0.3 s", seconds < 0.3)]
+    return [duration(seconds), "", "", ""]
 
 
-def penalty_overhead(flags):
+def trainer_steps(count, changes):
+    """A function that takes `count` steps of the trainer of ocnn_resnet, compiled already, on random images."""
     import jax
-    import optax
-    from workloads import network, our_step
 
-    steps = {w: our_step(*network("resnet50v2", dtype=flags.dtype), optax.adam(1e-3), w) for w in (0, 0.01)}
-    jax.block_until_ready([step() for step in steps.values()])
-    times = alternate({weight: lambda step=step: jax.block_until_ready(step()) for weight, step in steps.items()}, 5)
-    return [
-        f"{duration(times[0.01])} against {duration(times[0])}",
-        "",
-        "",
-        f"+{times[0.01] / times[0] - 1:.0%}",
-        "+15% on a GPU",
-    ]
+    from ortho_jax import data
+    from ortho_jax.training import feeding, load_config
+    from ortho_jax.training.trainer import Trainer
+
+    with tempfile.TemporaryDirectory() as folder:
+        images = np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), np.uint8)
+        np.savez(f"{folder}/noise.npz", images=images, labels=np.arange(len(images)) % 10)
+        noise = data.read(f"{folder}/noise.npz")
+    config = load_config("ocnn_resnet", changes)
+    trainer = Trainer(config, noise, feeding.partition(noise, config.data))
+    batch = next(trainer.feed(np.arange(config.batch_size)[None]))
+    state = trainer.train_step(trainer.devices.replicate(trainer.initial_state()), batch)
+
+    def steps():
+        nonlocal state
+        for _ in range(count):
+            state = trainer.train_step(state, batch)
+        jax.block_until_ready(state)
+
+    return steps
+
+
+def penalty_overhead(every, flags):
+    arms = {"plain": {"penalty.weight": 0.0}, "penalised": {"penalty.every": every}}
+    times = alternate({arm: trainer_steps(8, own | {"model.dtype": flags.dtype}) for arm, own in arms.items()}, 5)
+    plain, penalised = times["plain"] / 8, times["penalised"] / 8
+    return [f"{duration(penalised)} against {duration(plain)}", "", "", f"+{penalised / plain - 1:.0%}"]
+
+
+def huge_pages(flags):
+    program = "import standalone as s; print(s.alternate({0: s.trainer_steps(4, {})})[0] / 4)"
+    on, off = (python(program, GLIBC_TUNABLES=f"glibc.malloc.hugetlb={setting}") for setting in (1, 0))
+    return [f"{duration(on)} against {duration(off)}", "", "", f"{off / on:.2f}x"]
 
 
 def weigh_steps(side, name):
@@ -87,7 +105,6 @@ def memory(name, flags):
         f"{theirs:.0f} MB",
         "not run",
         f"{theirs / cold:.2f}x, {theirs / warm:.2f}x",
-        f"{verdict('1x cold', cold <= theirs)}; {verdict('1x warm', warm <= theirs)}",
     ]
 
 
@@ -108,10 +125,12 @@ def watch_training(arguments, whole_epoch):
         os._exit(0)
 
     def watched(trainer, state, batches, bar):
+        train_step = trainer.train_step
+
         def timed_step(state, batch):
             jax.block_until_ready(batch)
             start = time.time()
-            state = jax.block_until_ready(trainer.train_step(state, batch))
+            state = jax.block_until_ready(train_step(state, batch))
             ends.append(time.time())
             in_steps.append(ends[-1] - start)
             if not whole_epoch:
@@ -121,7 +140,9 @@ def watch_training(arguments, whole_epoch):
                 leave([ends[-1] - ends[0], statistics.mean(in_steps[1:-10]) * (len(ends) - 1)])
             return state
 
-        return train_epoch(dataclasses.replace(trainer, train_step=timed_step), state, batches, bar)
+        timed = copy.copy(trainer)
+        timed.train_step = timed_step
+        return train_epoch(timed, state, batches, bar)
 
     loop._train_epoch = watched
     sys.exit(main(["train", *arguments]))
@@ -141,8 +162,7 @@ def first_step(flags):
             start = time.time()
             seconds.append(run_training(flags, False, cache) - start)
     cold, warm = seconds
-    targets = f"{verdict('30 s cold', cold < 30)}; {verdict('10 s warm', warm < 10)}"
-    return [f"{duration(cold)} cold, {duration(warm)} warm", "", "", "", targets]
+    return [f"{duration(cold)} cold, {duration(warm)} warm", "", "", ""]
 
 
 def epoch(flags):
@@ -153,7 +173,6 @@ def epoch(flags):
         "",
         "",
         f"+{whole / steps - 1:.1%}",
-        verdict("+5%", whole < 1.05 * steps),
     ]
 
 
@@ -172,4 +191,4 @@ def streaming_memory(flags):
             peaks.append(
                 python(f"import ortho_jax.training as t, standalone; {call}; print(standalone.peak_megabytes())")
             )
-    return [f"{peaks[0]:.0f} MB, then {peaks[1]:.0f} MB", "", "", "", verdict("flat", peaks[1] < 1.15 * peaks[0])]
+    return [f"{peaks[0]:.0f} MB, then {peaks[1]:.0f} MB", "", "", ""]

@@ -31,15 +31,15 @@ def network(name, batch=None, dtype="float32"):
     return model, model.init(jax.random.key(0), images), images, jnp.asarray(rng.integers(0, 10, len(images)))
 
 
-def our_step(model, variables, images, labels, optimizer, weight=WEIGHT):
+def our_step(model, variables, images, labels, optimizer):
     """A function that takes one step and returns the loss and the penalty. It consumes `variables`."""
     layers = ortho_jax.find_layers(model, images)
 
     def objective(params, variables, images):
         logits, updates = model.apply(variables | {"params": params}, images, train=True, mutable=["batch_stats"])
         loss = optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-        penalty = ortho_jax.orthogonal_penalty(params, layers) if weight else 0
-        return loss + weight * penalty, (updates, (loss, penalty))
+        penalty = ortho_jax.orthogonal_penalty(params, layers)
+        return loss + WEIGHT * penalty, (updates, (loss, penalty))
 
     @jax.jit(donate_argnums=(0, 1))
     def update(variables, state, images):

@@ -11,8 +11,8 @@ def get_config():
     config.update(num_epochs=15, batch_size=256, label_smoothing=0.1)
     config.model.name = "resnet50v2"
     config.model.options.branch_gain = 0.1
-    config.augmentation.update(translation=0.08, rotation=0.0, interpolate=False)
+    config.augmentation.update(translation=0.1, rotation=0.0, interpolate=False)
     config.optimizer.update(name="muon", learning_rate=0.04, momentum=0.75, muon_adam_factor=0.5)
-    config.optimizer.update(weight_decay=0.05, schedule="linear", warmup=0.05)
-    config.penalty.update(weight=0.01, every=8)
+    config.optimizer.update(weight_decay=0.1, schedule="linear", warmup=0.05)
+    config.penalty.update(weight=0.001, every=8)
     return config

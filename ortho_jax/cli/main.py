@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import ortho_jax
 from ortho_jax.cli import analyze, predict, process, study, train, transfer
+from ortho_jax.cli.huge_pages import restart_with_huge_pages
 from ortho_jax.errors import InputError
 
 # Each module has `add_flags` and `run`. `run` imports what it needs, so that --help is immediate.
@@ -21,8 +22,10 @@ class _Parser(argparse.ArgumentParser):
 
 def run(command: str | None = None) -> NoReturn:
     """The entry point of `ortho-jax` and of the scripts in launch/."""
-    process.restart_with_huge_pages()
-    sys.exit(main([command, *sys.argv[1:]] if command else sys.argv[1:], process.configure))
+    argv = [command, *sys.argv[1:]] if command else sys.argv[1:]
+    if argv[:1] in (["train"], ["study"]):
+        restart_with_huge_pages()
+    sys.exit(main(argv, process.configure))
 
 
 def main(argv: Sequence[str], prepare: Callable[[], None] = lambda: None) -> int:

@@ -4,21 +4,7 @@ import gc
 import io
 import logging
 import os
-import platform
 import sys
-
-_HUGE_PAGES = "glibc.malloc.hugetlb"
-
-
-def restart_with_huge_pages() -> None:
-    """XLA maps its scratch memory afresh at each call, and faulting it in 4 KiB at a time is slow.
-
-    glibc reads the setting only as a process starts, hence the restart, before anything heavy loads.
-    """
-    tunables = os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in tunables and "jax" not in sys.modules:
-        os.environ["GLIBC_TUNABLES"] = ":".join(filter(None, [tunables, f"{_HUGE_PAGES}=1"]))
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 def _unless_from_a_closed_loop(unraisable: "sys.UnraisableHookArgs") -> None:

@@ -51,6 +51,7 @@ def make_layer(
     groups: int = 1,
     transposed: bool = False,
 ) -> Layer:
+    """Checks a geometry and returns its `Layer`. The arguments are as in `declare_layers`."""
     if len(layout) != len(shape) or layout.count("I") != 1 or layout.count("O") != 1:
         raise InputError(f"{path} has shape {shape}, which does not fit the layout {layout!r}.")
     order = {"N": 0, "I": 2, "O": 3}

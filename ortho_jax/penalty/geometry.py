@@ -58,6 +58,7 @@ def split_groups(kernel: jax.Array, groups: int) -> jax.Array:
 
 
 def adjoint_shape(shape: Sequence[int], groups: int) -> tuple[int, ...]:
+    """Returns the shape that `adjoint` gives a kernel of this shape."""
     return (*shape[:-2], shape[-1] // groups, shape[-2] * groups)
 
 

@@ -101,7 +101,7 @@ def add_orthogonal_penalty(
 
 def on_every(every: int, count: jax.Array, function: Callable[[PyTree], PyTree], operand: PyTree) -> PyTree:
     """Returns `function(operand)` on the last of each `every` steps, counted from 0, and else `operand`."""
-    if every == 1:
+    if isinstance(every, int) and every == 1:
         return function(operand)
     return lax.cond(count % every == every - 1, function, lambda unchanged: unchanged, operand)
 

@@ -59,7 +59,8 @@ def check_options(method: str, criterion: str, every: int = 1) -> None:
     """Refuses an unknown method or criterion, and an `every` that is no count of steps."""
     choose("penalty method", method, METHODS)
     choose("penalty criterion", criterion, dict.fromkeys(["conv", *alternatives.CRITERIA]))
-    if not (isinstance(every, numbers.Integral) and every >= 1):
+    is_injected = isinstance(every, jax.Array)  # `optax.inject_hyperparams` turns every number into an array.
+    if not (is_injected or (isinstance(every, numbers.Integral) and every >= 1)):
         raise InputError(f"The penalty's `every` is a whole number of steps from 1; got {every!r}.")
 
 
@@ -69,7 +70,6 @@ def layer_penalties(
     method: str = "auto",
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
-    *,
     scale_free: bool = False,
 ) -> dict[str, jax.Array]:
     """Returns each layer's penalty, by layer name. The arguments are those of `orthogonal_penalty`."""
@@ -84,7 +84,6 @@ def orthogonal_penalty(
     method: str = "auto",
     criterion: str = "conv",
     precision: lax.PrecisionLike = "highest",
-    *,
     scale_free: bool = False,
 ) -> jax.Array:
     """Returns the sum of `kernel_penalty` over the layers.

@@ -62,12 +62,15 @@ class Devices:
 
 
 def to_host(tree: Any) -> Any:
-    """NumPy copies. On the CPU a mere view would change when the next step reuses its buffer."""
+    """Returns NumPy copies of the leaves. On the CPU a mere view would change when the next step reuses its buffer."""
     return jax.tree.map(np.array, tree)
 
 
 def join_hosts() -> None:
-    """Call before any device is used. JAX finds TPU pods and Slurm itself; elsewhere, variables name the hosts."""
+    """Connects to the other hosts. Call it before any device is used.
+
+    JAX finds TPU pods and Slurm itself. Elsewhere, environment variables name the hosts.
+    """
     variables = {"num_processes": "JAX_NUM_PROCESSES", "process_id": "JAX_PROCESS_ID"}
     try:
         given: dict[str, Any] = {key: int(os.environ[name]) for key, name in variables.items() if name in os.environ}
@@ -78,9 +81,11 @@ def join_hosts() -> None:
 
 
 def is_lead_host() -> bool:
+    """Whether this is the first host, which alone writes logs and results."""
     return jax.process_index() == 0
 
 
 def wait_for_all_hosts(name: str) -> None:
+    """Returns once every host has reached the point with this name."""
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)

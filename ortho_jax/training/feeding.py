@@ -1,9 +1,11 @@
 """Splits the data and feeds it to the devices: resident there if small, streamed if not."""
 
+import collections
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -99,8 +101,12 @@ def _resident(everything: Batch, devices: Devices) -> Feed:
 
 
 def _stream(load: Callable[[np.ndarray], Batch], devices: Devices, batches: np.ndarray) -> Iterator[Batch]:
-    import grain
-
-    source = grain.MapDataset.source([devices.local_rows(indices) for indices in batches]).map(load)
-    options = grain.ReadOptions(num_threads=_PREFETCH_BATCHES, prefetch_buffer_size=_PREFETCH_BATCHES)
-    yield from source.to_iter_dataset(options)
+    """Yields the batches in order, while threads decode the next few."""
+    with ThreadPoolExecutor(_PREFETCH_BATCHES) as pool:
+        pending: collections.deque[Future[Batch]] = collections.deque()
+        for indices in batches:
+            pending.append(pool.submit(load, devices.local_rows(indices)))
+            if len(pending) > _PREFETCH_BATCHES:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
