@@ -24,12 +24,15 @@ class Network(nn.Module):
       width: multiplies the number of channels in every layer.
       dtype: of the computation. Parameters, batch statistics and logits stay float32.
       norm_momentum: of batch norm's running averages.
+      early_head: whether the head classifies statistics of the maps of every stage but the last,
+        instead of the last layer's output. On a few hundred medical images those transfer better.
     """
 
     num_classes: int = 10
     width: float = 1.0
     dtype: Any = jnp.float32
     norm_momentum: float = 0.9
+    early_head: bool = False
 
     min_size: ClassVar[int] = 1
     norm_epsilon: ClassVar[float] = 1e-5
@@ -64,10 +67,23 @@ class Network(nn.Module):
                 f"got {images.shape[1]}x{images.shape[2]}."
             )
         net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, cpu.applies_to(images))
-        features = net.tap("features", self.body(net, jnp.asarray(images, self.dtype)).astype(jnp.float32))
+        features = self.body(net, jnp.asarray(images, self.dtype))
+        if self.early_head:
+            features = jnp.concatenate([_root_statistics(net.outputs[stage]) for stage in self.stages[:-1]], axis=1)
+        features = net.tap("features", features.astype(jnp.float32))
         head = nn.Dense(self.num_classes, kernel_init=glorot.UNIFORM, name="predictions")
         net.tap("logits", head(features))
         return net.outputs
+
+
+def _root_statistics(maps: Array) -> Array:
+    """Returns the square roots of each map's mean, deviation and central mean, with gradients that stay finite at 0."""
+    maps = maps.astype(jnp.float32)
+    _, height, width, _ = maps.shape
+    centre = maps[:, height // 4 : height - height // 4, width // 4 : width - width // 4]
+    deviations = jnp.sqrt(maps.var((1, 2)) + 1e-6)
+    statistics = jnp.concatenate([maps.mean((1, 2)), deviations, centre.mean((1, 2))], axis=1)
+    return statistics * lax.rsqrt(jnp.abs(statistics) + 1e-3)
 
 
 class Builder:

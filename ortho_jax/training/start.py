@@ -14,7 +14,7 @@ from ortho_jax.penalty.layers import Layers
 from ortho_jax.training.devices import to_host
 from ortho_jax.training.step import Variables
 
-# scikit-learn's C, for features whose mean variance is 1.
+# scikit-learn's C, for features that are standardised.
 _HEAD_REGULARIZATION = 0.01
 
 
@@ -54,11 +54,12 @@ def with_fitted_head(
     kernel_path, bias_path = f"{head}/kernel", f"{head}/bias"
     if not {kernel_path, bias_path} <= flat.keys() or flat[kernel_path].shape[:-1] != features.shape[1:]:
         raise InputError("model.fit_head needs a model that ends in an nn.Dense with a bias. Set it to False.")
-    # One scale for all: a feature that barely varies must not get a huge weight.
-    centre, scale = features.mean(axis=0), np.sqrt(features.var(axis=0).mean()) or 1.0
+    centre, variances = features.mean(axis=0), features.var(axis=0)
+    # With a floor, because a feature that barely varies here must not get a huge weight.
+    scale = np.sqrt(variances + (0.1 * variances.mean() or 1.0))
     weights = None if class_weights is None else class_weights[labels]
     fit = LogisticRegression(C=_HEAD_REGULARIZATION, max_iter=1000).fit((features - centre) / scale, labels, weights)
-    slopes, offsets = fit.coef_.T / scale, fit.intercept_ - fit.coef_ @ centre / scale
+    slopes, offsets = (fit.coef_ / scale).T, fit.intercept_ - fit.coef_ @ (centre / scale)
     if len(fit.classes_) == 2:  # scikit-learn gives only the difference of the two logits.
         slopes, offsets = slopes * [-0.5, 0.5], offsets * [-0.5, 0.5]
     kernel = np.zeros_like(flat[kernel_path])

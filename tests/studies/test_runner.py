@@ -121,7 +121,9 @@ def test_verdicts_follow_welchs_interval():
 
 
 @pytest.mark.parametrize("edition", ["full", "small"])
-@pytest.mark.parametrize("name", ["transfer", "residual", "transition", "finetune"])
+@pytest.mark.parametrize(
+    "name", ["transfer", "residual", "transition", "finetune", "schedule", "plain", "regularizers"]
+)
 def test_shipped_studies_claim_only_what_they_measure(name, edition):
     config = load_config(f"{name}:{edition}")
     check(config)
