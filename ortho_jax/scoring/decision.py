@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-_LOG_SLOPE_RANGE = (-7.0, 5.0)
+_LOG_SLOPE_RANGE = (-3.0, 5.0)  # The lowest keeps the order of the cases visible in printed probabilities.
 
 
 def decide(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Decision:
         # A new case falls below the k-th lowest of n with the chance k / (n + 1), which is Weibull's quantile.
         threshold = np.quantile(tipping_points, 1 - sensitivity, method="weibull")
         thresholds = self.thresholds.copy()
-        thresholds[positive] = threshold * 0.999  # So that cases that tie with it are found.
+        thresholds[positive] = threshold * (1 - 1e-5)  # So that cases that tie with it are found.
         return dataclasses.replace(self, thresholds=thresholds / thresholds.sum())
 
 

@@ -1,0 +1,79 @@
+"""What a model said about each case, beside the truth."""
+
+import dataclasses
+
+import numpy as np
+from scipy import special
+
+from ortho_jax.scoring.decision import decide
+
+
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """The predictions of one outcome. Each array has a row for each case.
+
+    Attributes:
+      classes: the names; empty if the outcome is continuous.
+      labels: indices into `classes`, or the true values.
+      predicted: likewise.
+      probabilities: a column for each class.
+      thresholds: a column for each class, or None if the most probable class was predicted.
+      units: cases that are not independent, such as a patient's, share one of these small integers.
+      weights: how much each case counts; None if all count alike.
+      ordered: whether the classes are grades, from the lowest to the highest.
+      positive: the class that the user looks for, if one was named.
+      instability: the share of the scores' variance that is due to the choice of training cases, if the
+        predictions are cross-validated. It is None for one fixed model.
+    """
+
+    classes: tuple[str, ...]
+    labels: np.ndarray
+    predicted: np.ndarray
+    probabilities: np.ndarray
+    units: np.ndarray
+    thresholds: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    ordered: bool = False
+    positive: int | None = None
+    instability: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """Returns the predictions of the cases at these indices, or under this mask."""
+        arrays: dict = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        return dataclasses.replace(self, **arrays)
+
+    def case_weights(self) -> np.ndarray:
+        """Returns how much each case counts."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def one_label_each(self, patients: np.ndarray) -> bool:
+        """Returns whether all the cases of each patient have the same label."""
+        _, first, owner = np.unique(patients, return_index=True, return_inverse=True)
+        return bool(np.all(self.labels[first][owner] == self.labels))
+
+    def by_patient(self, patients: np.ndarray) -> "Predictions":
+        """Returns one prediction for each patient, from the mean of its cases' scores.
+
+        If a patient has several labels, the cases stay apart and each patient gets the same total weight.
+        Pooling them label by label would tell the model which cases belong together.
+        """
+        _, first, owner, sizes = np.unique(patients, return_index=True, return_inverse=True, return_counts=True)
+        if not self.one_label_each(patients):
+            return dataclasses.replace(self, weights=1 / sizes[owner])
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            shares = values / sizes[owner].reshape(-1, *[1] * (values.ndim - 1))
+            means = np.zeros((len(first), *values.shape[1:]))
+            np.add.at(means, owner, shares)
+            return means
+
+        patient = self.take(first)
+        if not self.classes:
+            return dataclasses.replace(patient, predicted=mean(self.predicted))
+        log_probabilities = np.log(np.maximum(self.probabilities, np.finfo(np.float32).tiny))
+        probabilities = special.softmax(mean(log_probabilities), axis=1)
+        predicted = decide(probabilities, np.ones(1) if patient.thresholds is None else patient.thresholds)
+        return dataclasses.replace(patient, predicted=predicted, probabilities=probabilities)
