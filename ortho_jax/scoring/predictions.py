@@ -14,14 +14,15 @@ class Predictions:
 
     Attributes:
       classes: the names; empty if the outcome is continuous.
-      labels: indices into `classes`, or the true values.
-      predicted: likewise.
+      labels: indices into `classes`, with -1 for unknown; or the true values, with NaN for unknown.
+      predicted: indices or values likewise.
       probabilities: a column for each class.
       thresholds: a column for each class, or None if the most probable class was predicted.
       units: cases that are not independent, such as a patient's, share one of these small integers.
       weights: how much each case counts; None if all count alike.
       ordered: whether the classes are grades, from the lowest to the highest.
       positive: the class that the user looks for, if one was named.
+      focus: the class whose sensitivity is "the" sensitivity, if there is one.
       instability: the share of the scores' variance that is due to the choice of training cases, if the
         predictions are cross-validated. It is None for one fixed model.
     """
@@ -35,6 +36,7 @@ class Predictions:
     weights: np.ndarray | None = None
     ordered: bool = False
     positive: int | None = None
+    focus: int | None = None
     instability: float | None = None
 
     def __len__(self) -> int:
@@ -44,6 +46,10 @@ class Predictions:
         """Returns the predictions of the cases at these indices, or under this mask."""
         arrays: dict = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return dataclasses.replace(self, **arrays)
+
+    def is_known(self) -> np.ndarray:
+        """Returns which cases have a label."""
+        return self.labels >= 0 if self.classes else np.isfinite(self.labels)
 
     def case_weights(self) -> np.ndarray:
         """Returns how much each case counts."""
