@@ -26,12 +26,12 @@ PathLike = str | os.PathLike[str]
 
 
 def cache_directory() -> Path:
-    """Where compiled programs and extracted features are kept. Safe to delete."""
+    """Returns where compiled programs and extracted features are kept. Safe to delete."""
     return Path(os.environ.get("ORTHO_JAX_CACHE") or platformdirs.user_cache_dir("ortho_jax"))
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Leaves either the old file or the whole new one."""
+    """Writes a file so that a crash leaves either the old one or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -47,10 +47,12 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Stores a mapping with the format version."""
     write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The inverse of `write_json`."""
     try:
         return check_version(json.loads(path.read_bytes()), path)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -66,19 +68,22 @@ def check_version(content: Any, path: Path) -> dict[str, Any]:
     return {key: value for key, value in content.items() if key != "format_version"}
 
 
+def inert(cell: Any) -> Any:
+    """Returns the cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
+    if not isinstance(cell, str) or re.fullmatch(r"-[\d.]+", cell):
+        return cell
+    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """A table in which no text can be taken for a spreadsheet formula."""
-
-    def inert(cell: Any) -> Any:
-        risky = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
-        return f"'{cell}" if risky else cell
-
+    """Returns a table in which no text can be taken for a spreadsheet formula."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([map(inert, row) for row in [header, *rows]])
     return text.getvalue()
 
 
 def checksum(arrays: Iterable[np.ndarray]) -> int:
+    """Returns the CRC-32 of the arrays' bytes."""
     total = 0
     for array in arrays:
         total = zlib.crc32(np.ascontiguousarray(array).data, total)

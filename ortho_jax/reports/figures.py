@@ -15,6 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from ortho_jax.scoring.curves import Curve
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 _COLOURS = (
     "#0072B2",
@@ -28,28 +30,32 @@ _COLOURS = (
     "#7F7F7F",
     "#6A3D9A",
 )
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,  # Users' labels may hold "$".
     "font.size": 9,
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.constrained_layout.h_pad": 0.08,
+    # Text stays text, so the viewer's fonts show every script and an editor can change it.
+    "svg.fonttype": "none",
+    "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     "svg.hashsalt": "ortho_jax",
 }
 
-Curve = tuple[np.ndarray, np.ndarray]
 Styles = Mapping[str, Mapping[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Panel:
+    """One plot of a grid: its title, and its curves by name."""
+
     title: str
     curves: Mapping[str, Curve]
 
 
 def styles_for(names: Iterable[str]) -> Styles:
-    """One look per name, to pass to every figure of a report."""
+    """Returns one look per name, to pass to every figure of a report."""
     looks = itertools.cycle(itertools.product(["-", "--", ":"], _COLOURS))
     return {
         name: {"linestyle": line, "color": colour}
@@ -57,11 +63,11 @@ def styles_for(names: Iterable[str]) -> Styles:
     }
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def line_panels(
     panels: Sequence[Panel], styles: Styles, xlabel: str, ylabel: str, columns: int = 3, log: bool = False
 ) -> Figure:
-    """A grid of line plots over one legend."""
+    """Draws a grid of line plots over one legend."""
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
     names = list(dict.fromkeys(name for panel in panels for name in panel.curves))
@@ -84,9 +90,9 @@ def line_panels(
     return figure
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def dot_panels(panels: Mapping[str, Mapping[str, Sequence[float]]], styles: Styles, columns: int = 3) -> Figure:
-    """By title, a row of dots for each name, with a bar at their mean.
+    """Draws a panel for each title, with a row of dots for each name, with a bar at their mean.
 
     Panels whose titles end in the same line share a scale.
     """
@@ -114,16 +120,18 @@ def roc(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
 
 
 def roc_panels(panels: Sequence[Panel], styles: Styles) -> Figure:
+    """Draws ROC curves with the diagonal of chance."""
     figure = line_panels(panels, styles, "1 - specificity", "sensitivity")
     for axes in figure.axes:
         axes.plot([0, 1], [0, 1], color="#bbbbbb", linewidth=0.8, zorder=0)
     return figure
 
 
-@matplotlib.rc_context(_STYLE)
+@matplotlib.rc_context(STYLE)
 def to_svg(figure: Figure) -> bytes:
+    """Returns the figure as a vector file, with the same bytes on every run."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables beside it show every script.
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It matters only to the layout.
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

@@ -18,6 +18,8 @@ from ortho_jax.training.history import read_history
 
 @dataclasses.dataclass(frozen=True)
 class Inline:
+    """HTML that a notebook displays."""
+
     markup: str = dataclasses.field(repr=False)
 
     def _repr_html_(self) -> str:
@@ -29,13 +31,13 @@ def _inline(figure: Figure) -> Inline:
 
 
 def report(workdir: PathLike) -> Inline:
-    """A workdir's report.html, in a frame that keeps its style apart from the notebook's."""
+    """Shows a workdir's report.html, in a frame that keeps its style apart from the notebook's."""
     page = html.escape(Path(workdir, "report.html").read_text(encoding="utf-8"))
     return Inline(f'<iframe sandbox srcdoc="{page}" width="100%" height="900" style="border: 0"></iframe>')
 
 
 def learning_curves(workdir: PathLike) -> Inline:
-    """A training run's loss, accuracy and excess penalty by epoch."""
+    """Shows a training run's loss, accuracy and excess penalty by epoch."""
     records = read_history(workdir)
     panels = []
     for metric in [name for name in ("loss", "accuracy", "excess_penalty") if name in records[0]]:
@@ -46,7 +48,7 @@ def learning_curves(workdir: PathLike) -> Inline:
 
 
 def spectra(networks: Mapping[str, Mapping[str, Spectrum]]) -> Inline:
-    """Each layer's singular values, for several results of `layer_spectra`."""
+    """Shows each layer's singular values, for several results of `layer_spectra`."""
     panels = [
         numbered_panel(
             layer, {name: np.sort(own[layer].singular_values)[::-1].tolist() for name, own in networks.items()}

@@ -2,190 +2,149 @@
 
 from pathlib import Path
 
-import numpy as np
-from sklearn.metrics import confusion_matrix
-
-import ortho_jax
-from ortho_jax.reports import figures
-from ortho_jax.reports.page import Block, Picture, Table, plot, thumbnail, write_page
-from ortho_jax.scoring import metrics
+from ortho_jax.errors import listing
+from ortho_jax.reports import galleries, score_figures, sentences
+from ortho_jax.reports import score_tables as tables
+from ortho_jax.reports.methods import methods
+from ortho_jax.reports.page import Alert, Block, SideBySide, Table, write_page
 from ortho_jax.transfer import audit
-from ortho_jax.transfer.evaluation import INNER_FOLDS, Evaluation
-from ortho_jax.transfer.recipes import RECIPES
-from ortho_jax.transfer.run import Outcome
+from ortho_jax.transfer.run import TransferResult
 
-_NAMES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "f1": "F1", "auc": "AUC"}
-_MISTAKES_SHOWN = 12
+_CHOICES = {"c_selection": "C of the selecting SVM", "c_classifier": "C of the classifying SVM"}
+_INPUTS = {"both": "Images and covariates", "images": "Images alone", "covariates": "Covariates alone"}
 
 
-def _with_interval(scores: metrics.Scores, name: str, sign: str = "") -> str:
-    if name not in scores.values:
-        return "-"
-    low, high = scores.intervals[name]
-    return f"{scores.values[name]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+def write_report(result: TransferResult, workdir: Path) -> None:
+    """Writes report.html, and its figures as vector files in figures/."""
+    main, folder = result.main, workdir / "figures"
+    figures = score_figures.performance_figures(main, folder)
+    sections: dict[str, list[Block]] = {
+        "": [*_opening(result), tables.tiles(main), figures],
+        "Cross-validation": [*_scores(result), *tables.confusion_table(main)],
+        "Held-out test set": _test_set(result, folder),
+        "Covariates": _inputs(result),
+        "Backbones": _backbones(result),
+        "Subgroups": tables.subgroup_tables(result.subgroups, main),
+        "At a new site": _sites(result),
+        "Shortcuts": tables.shortcut_table(result.shortcuts),
+        "Examples": galleries.example_gallery(result.examples, main),
+        "Copies": galleries.copies_gallery(result.data),
+        "Learning curve": _learning_curve(result, folder),
+        "What was chosen": [_choices(result)] if result.choices else [],
+        "Audit": _audit(result),
+        "How the data was read": [" ".join([*result.data.notes, *result.notes])],
+        "Methods": [methods(result)],
+    }
+    write_page(workdir / "report.html", result.name, sections, sentences.scope(result.data, main))
 
 
-def _score_table(result: Evaluation) -> Table:
-    targets = result.targets
-    names = _NAMES | {"f1": "F1, macro" if targets.positive is None else f"F1, {targets.classes[targets.positive]}"}
-    for label in targets.classes:
-        names |= {f"{kind}_{label}": f"{kind.title()}, {label}" for kind in ("sensitivity", "specificity")}
-    levels = {"Per image (95% interval)": result.per_image}
-    if result.per_patient:
-        levels["Per patient" if result.patients_pooled else "Patients weighted equally"] = result.per_patient
-    rows = []
-    for name, title in names.items():
-        majority = result.per_image.values.get(f"majority_{name}")
-        cells = [_with_interval(scores, name) for scores in levels.values()]
-        rows.append([title, *cells, "" if majority is None else f"{majority:.3f}"])
-    return Table(["", *levels, "Always the largest class"], rows)
+def summary(result: TransferResult) -> str:
+    """Returns the main results as plain text."""
+    blocks: list[Block] = [f"{result.name}: {sentences.scope(result.data, result.main)}.", *_scores(result)]
+    if result.test and result.test.assessment:
+        test = result.test.assessment
+        blocks += [f"Held-out test set, {sentences.scope(result.test.data, test)}:", tables.overall_table(test)]
+    blocks += [*_inputs(result), *_backbones(result), *tables.subgroup_tables(result.subgroups, result.main)]
+    return tables.as_text([*blocks, *_sites(result), *_audit(result), *_opening(result)])
 
 
-def _comparison(outcome: Outcome) -> list[Block]:
-    if len(outcome.evaluations) < 2:
+def _opening(result: TransferResult) -> list[Block]:
+    main, test = result.main, result.test.assessment if result.test else None
+    verdict = sentences.result(main, f"In {len(main.choices)}-fold cross-validation")
+    if test and main.main_metric in test.per_case.values:
+        value = tables.with_interval(test.per_case, main.main_metric, 2)
+        verdict += f" On {len(test)} held-out test cases it was {value}."
+    caveats = sentences.caveats(result.data, main)
+    caveats.append("The result holds for cases gathered as these were; another site or scanner needs its own test.")
+    alerts = [*sentences.shortcut_alerts(result.shortcuts, result.data), *_site_alerts(result)]
+    return [verdict, *alerts, " ".join(caveats)]
+
+
+def _site_alerts(result: TransferResult) -> list[Block]:
+    """Names the sites at which a model of the other sites does clearly worse than the cross-validation."""
+    metric, weak = tables.key_metrics(result.main)[0], []
+    overall = result.main.per_case
+    for site, own in result.sites.items():
+        # A site may hold a single class, which leaves only its accuracy defined.
+        name = metric if own and metric in own.per_case.values else "accuracy"
+        if own and name in overall.values and name in own.per_case.values:  # noqa: SIM102
+            if own.per_case.intervals[name][1] < overall.values[name]:
+                weak.append(f"{site} ({tables.TITLES[name]} {own.per_case.values[name]:.2f})")
+    if weak:
+        return [Alert(f"The model does worse at a site that it was not trained on: {listing(weak)}.")]
+    if result.sites and not any(result.sites.values()):
+        return [Alert("No site could be left out, because the other sites then lack a class.")]
+    return []
+
+
+def _scores(result: TransferResult) -> list[Block]:
+    main = result.main
+    rule = sentences.rule(main, result.thresholds)
+    if result.settings.sensitivity:
+        rule.append(
+            f"That is the saved classifier's threshold, for a sensitivity of {result.settings.sensitivity:g}. Each fold "
+            "fixed its own, which predictions.csv shows."
+        )
+    elif main.focus_name and main.targets.positive is None:
+        rule.append(f"Sensitivity refers to {main.focus_name}; the flag --positive chooses the class.")
+    return [tables.overall_table(main), *tables.class_table(main), *([" ".join(map(str, rule))] if rule else [])]
+
+
+def _test_set(result: TransferResult, folder: Path) -> list[Block]:
+    if not (result.test and (test := result.test.assessment)):
         return []
-    rows = []
-    for label, result in outcome.evaluations.items():
-        own, difference = result.per_image, result.per_image.minus(outcome.main.per_image)
-        row = [label]
-        for name in ("balanced_accuracy", "auc"):
-            row += [f"{own.values[name]:.3f}", "" if result is outcome.main else _with_interval(difference, name, "+")]
-        rows.append(row)
-    header = ["Backbone", "Balanced accuracy", "Against the first, paired", "AUC", "Against the first, paired"]
     return [
-        Table(header, rows),
-        "All share the same folds. The first gives the other results and the saved classifier.",
+        f"The saved classifier was tested once on {sentences.scope(result.test.data, test)}.",
+        tables.overall_table(test),
+        *tables.class_table(test),
+        *tables.confusion_table(test),
+        score_figures.performance_figures(test, folder, "test_"),
+        *tables.subgroup_tables(result.test.subgroups, test),
     ]
 
 
-def _audit(outcome: Outcome) -> list[Block]:
-    if not outcome.audit:
+def _inputs(result: TransferResult) -> list[Block]:
+    if not result.inputs:
         return []
-    rows = [["The true score", f"{outcome.main.metrics['balanced_accuracy']:.3f}"]]
-    rows += [[f"Leaky: {audit.DESCRIPTIONS[name]}", f"{value:.3f}"] for name, value in outcome.audit.items()]
-    return [Table(["Protocol", "Balanced accuracy"], rows)]
+    return [
+        tables.paired_table("Input", {_INPUTS[name]: own for name, own in result.inputs.items()}),
+        f"The covariates are {listing(result.settings.covariates, 100)}. The saved classifier uses both inputs.",
+    ]
 
 
-def _choices(outcome: Outcome) -> Table:
-    names = {"c_selection": "C of the selecting SVM", "c_classifier": "C of the classifying SVM"}
-    rows = []
-    for name, value in outcome.choices.items():
-        values = [fold[name] for fold in outcome.main.choices]
-        spread = f"{np.median(values):g} ({min(values):g} to {max(values):g})"
-        rows.append([names.get(name, name.replace("_", " ").capitalize()), f"{value:g}", spread])
+def _backbones(result: TransferResult) -> list[Block]:
+    if len(result.evaluations) < 2:
+        return []
+    explanation = "All share the same folds. The first gives the other results and the saved classifier."
+    return [tables.paired_table("Backbone", result.evaluations), explanation]
+
+
+def _sites(result: TransferResult) -> list[Block]:
+    if not result.sites:
+        return []
+    explanation = "Each site was left out in turn, and scored by a model of the others if those had every class."
+    return [explanation, tables.group_table("Site left out", result.sites, result.main)]
+
+
+def _learning_curve(result: TransferResult, folder: Path) -> list[Block]:
+    if len(result.learning_curve) < 2:
+        return []
+    metric = tables.TITLES[result.main.main_metric]
+    return [SideBySide([score_figures.learning_figure(result.learning_curve, metric, folder)])]
+
+
+def _choices(result: TransferResult) -> Table:
+    medians, rows = result.main.metrics, []
+    for name, value in result.choices.items():
+        values = [fold[name] for fold in result.main.choices if name in fold]
+        spread = f"{medians[name]:.5g} ({min(values):.5g} to {max(values):.5g})" if name in medians else "-"
+        rows.append([_CHOICES.get(name, name.replace("_", " ").capitalize()), f"{value:.5g}", spread])
     return Table(["", "Saved classifier", "Folds: median (range)"], rows)
 
 
-def _scope(outcome: Outcome) -> str:
-    data = outcome.data
-    counts = ", ".join(f"{np.sum(data.labels == index)} {name}" for index, name in enumerate(data.classes))
-    patients = f" from {len(set(data.patients))} patients" if data.patients_known else ""
-    return f"{len(data)} {'examples' if data.feature_names else 'images'}{patients} ({counts})"
-
-
-def summary(outcome: Outcome) -> str:
-    """The scores as plain text."""
-    blocks = [f"Cross-validated on {_scope(outcome)}:", _score_table(outcome.main), _choices(outcome)]
-    if outcome.test:
-        blocks += [f"Held-out test set, {len(outcome.test.predicted)} images:", _score_table(outcome.test)]
-    return "\n\n".join(map(str, [*blocks, *_comparison(outcome), *_audit(outcome)])) + "\n"
-
-
-def methods(outcome: Outcome) -> str:
-    """A paragraph for a paper."""
-    extractor, main = outcome.classifier.extractor, outcome.main
-    sentences = [f"We analysed {_scope(outcome)}.", *outcome.data.preparation]
-    if extractor is not None:
-        sizes = ", ".join(map(str, extractor.sizes()))
-        name = next(iter(outcome.evaluations))
-        sentences.append(f"Images were resized to squares of {sizes} px and passed through a frozen network ({name}).")
-        if extractor.uses_stages():
-            mirror = ", averaged with the mirror image's at the reduced sizes" if len(extractor.sizes()) > 1 else ""
-            sentences.append(
-                "The features were the square roots of the mean, standard deviation and central mean of each "
-                f"feature map of every stage but the last{mirror}."
-            )
-        else:
-            sentences.append("The features were the input of its classification layer.")
-    unit = "patients" if outcome.data.patients_known else "images"
-    grouping = "each patient's images and " * outcome.data.patients_known
-    sentences += [
-        RECIPES[outcome.settings.recipe].method,
-        f"Performance was estimated by stratified {len(main.choices)}-fold cross-validation "
-        f"(seed {outcome.settings.seed}), with {grouping}identical images kept in one fold.",
-        f"Scaling, every choice and the calibration of probabilities used only the training folds, with {INNER_FOLDS} "
-        "inner folds. The probabilities were then shifted to the whole set's mix of classes.",
-        f"Metrics were computed on the pooled out-of-fold predictions, with 95% percentile intervals from "
-        f"{metrics.RESAMPLES} bootstrap resamples of {unit}.",
-    ]
-    sentences += [note for note in outcome.notes if note not in outcome.data.notes]  # Those on the protocol.
-    if main.per_patient:
-        sentences.append(
-            "Per-patient results use the mean of each patient's scores."
-            if main.patients_pooled
-            else "As some patients have images of several classes, per-patient results weight each patient equally."
-        )
-    if outcome.test:
-        sentences.append(
-            f"The model fitted on all of these was then tested once on {len(outcome.test.predicted)} held-out images."
-        )
-    return " ".join([*sentences, f"The software was ortho_jax {ortho_jax.__version__}."])
-
-
-def _roc(outcome: Outcome) -> Picture:
-    results = outcome.evaluations | ({"held-out test set": outcome.test} if outcome.test else {})
-    panels = [
-        figures.Panel(
-            f"{label} against the rest",
-            {
-                name: figures.roc(result.targets.labels == index, result.probabilities[:, index])
-                for name, result in results.items()
-                if f"sensitivity_{label}" in result.per_image.values
-                and f"specificity_{label}" in result.per_image.values
-            },
-        )
-        for index, label in enumerate(outcome.data.classes)
-    ]
-    return plot(figures.roc_panels(panels, figures.styles_for(results)), "ROC curves, per image.")
-
-
-def _confusion(result: Evaluation) -> Table:
-    classes = result.targets.classes
-    counts = confusion_matrix(result.targets.labels, result.predicted, labels=range(len(classes)))
-    rows = [[f"Labelled {name}", *map(str, row)] for name, row in zip(classes, counts, strict=True)]
-    return Table(["", *(f"Predicted {name}" for name in classes)], rows)
-
-
-def _mistakes(outcome: Outcome) -> list[Block]:
-    data, main = outcome.data, outcome.main
-    wrong = np.flatnonzero(main.predicted != data.labels)
-    if data.feature_names or len(wrong) == 0:
+def _audit(result: TransferResult) -> list[Block]:
+    if not result.audit:
         return []
-    worst = wrong[np.argsort(main.probabilities[wrong, data.labels[wrong]], kind="stable")][:_MISTAKES_SHOWN]
-    pictures = [
-        thumbnail(
-            data.images[index],
-            f"Labelled {data.classes[data.labels[index]]}, predicted {data.classes[main.predicted[index]]} "
-            f"({main.probabilities[index, main.predicted[index]]:.2f}). Row {index + 2}.",
-        )
-        for index in worst
-    ]
-    return [
-        "Rows are those of predictions.csv. Before sharing, check that no name is burnt into these pixels.",
-        pictures,
-    ]
-
-
-def write_report(outcome: Outcome, workdir: Path) -> None:
-    sections: dict[str, list[Block]] = {
-        "Cross-validation": [f"{_scope(outcome)}.", *outcome.notes, _score_table(outcome.main)],
-        "Held-out test set": [_score_table(outcome.test), _confusion(outcome.test)] if outcome.test else [],
-        "Backbones": _comparison(outcome),
-        "ROC curves": [_roc(outcome)],
-        "Confusion matrix": [_confusion(outcome.main)],
-        "Worst mistakes": _mistakes(outcome),
-        "What was chosen": [_choices(outcome)],
-        "Audit": _audit(outcome),
-        "Methods": [methods(outcome)],
-    }
-    write_page(workdir / "report.html", "Classification report", sections)
+    rows = [["As reported above", f"{result.main.metrics['balanced_accuracy']:.3f}"]]
+    rows += [[f"Leaky: {audit.DESCRIPTIONS[name]}", f"{value:.3f}"] for name, value in result.audit.items()]
+    return [Table(["Protocol", "Balanced accuracy"], rows)]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Self
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ortho_jax.scoring.calibration import calibration_slope
 from ortho_jax.scoring.intervals import Interval, Scores
 from ortho_jax.scoring.predictions import Predictions
 
-_OF_ONE_CLASS = ("sensitivity", "specificity", "ppv", "npv", "calibration_slope")
+OF_ONE_CLASS = ("sensitivity", "specificity", "ppv", "npv", "calibration_slope")
 
 
 def finding_classes(finding: str) -> tuple[str, str]:
@@ -46,6 +45,33 @@ class Assessment:
     def known(self) -> list[Predictions]:
         """Returns each outcome's predictions of the cases whose truth is known, if it has any."""
         return [cases.take(cases.is_known()) for cases in self.outcomes if cases.is_known().any()]
+
+    def class_counts(self) -> dict[str, int]:
+        """Returns how many cases have each class or finding."""
+        return {
+            name: int(np.sum(cases.labels == index))
+            for cases in self.outcomes
+            for index, name in enumerate(cases.classes)
+            if index == 1 or not self.findings
+        }
+
+    @property
+    def focus_name(self) -> str:
+        """The class whose sensitivity is reported as plain "sensitivity", or "" if no one class is."""
+        cases = self.outcomes[0]
+        return "" if self.findings or cases.focus is None else cases.classes[cases.focus]
+
+    @property
+    def main_metric(self) -> str:
+        """The name of the metric that sums the model up."""
+        cases = self.outcomes[0]
+        return "quadratic_kappa" if cases.ordered else "auc" if cases.classes else "r2"
+
+    def main_value(self) -> float | None:
+        """Returns `main_metric` without its interval, which is much quicker; None if it is undefined."""
+        values = [intervals.measure(cases).get(self.main_metric) for cases in self.known()]
+        defined = [value for value in values if value is not None]
+        return float(np.mean(defined)) if defined else None
 
     @functools.cached_property
     def per_case(self) -> Scores:
@@ -87,17 +113,22 @@ class Assessment:
         by_patient = self.per_patient.intervals if self.per_patient else {}
         return self.per_case.intervals | {f"patient_{name}": bounds for name, bounds in by_patient.items()}
 
-    def minus(self, other: Self) -> Scores:
+    def minus(self, other: "Assessment") -> Scores:
         """Returns paired differences from another model's assessment of the same cases in the same order."""
+        if other is self:
+            names = [name for name in intervals.HEADLINE if name in self.overall.values]
+            return Scores(dict.fromkeys(names, 0.0), dict.fromkeys(names, (0.0, 0.0)))
         return intervals.difference(self.known(), other.known(), self.seed)
 
     def _score(self, outcomes: list[Predictions]) -> Scores:
+        if not outcomes:
+            return Scores({}, {})
         if not self.findings:
             return _score_outcome(outcomes[0], self.seed)
         means = intervals.mean_score(outcomes, self.seed)
         for cases in outcomes:
             own = _score_outcome(cases, self.seed)
-            for metric in ("auc", "balanced_accuracy", "f1", "brier", *_OF_ONE_CLASS):
+            for metric in ("auc", "balanced_accuracy", "f1", "brier", *OF_ONE_CLASS):
                 _copy(own, metric, means, f"{metric}_{cases.classes[1]}")
         return means
 
@@ -108,7 +139,7 @@ def _score_outcome(cases: Predictions, seed: int) -> Scores:
         if slope := calibration_slope(cases.labels == index, cases.probabilities[:, index], cases.units):
             scores.values[f"calibration_slope_{name}"], scores.intervals[f"calibration_slope_{name}"] = slope
     if cases.focus is not None:
-        for metric in _OF_ONE_CLASS:
+        for metric in OF_ONE_CLASS:
             _copy(scores, f"{metric}_{cases.classes[cases.focus]}", scores, metric)
     return scores
 

@@ -1,7 +1,7 @@
 """Metrics with 95% intervals, alone and as paired differences.
 
 The intervals come from a Bayesian bootstrap (Rubin 1981), which gives each patient a random weight. It has
-two additions, whose coverage benchmarks/coverage.py measures.
+two additions, whose coverage benchmarks/interval_coverage.py measures.
 
 - A resample holds no mistake that the sample lacks, so a few patients who are all classified rightly would
   give an interval of no width. Each class therefore gets two imagined patients of a small random weight: one
@@ -24,10 +24,12 @@ RESAMPLES = 1000
 HEADLINE = ("accuracy", "balanced_accuracy", "f1", "auc", "quadratic_kappa", "mean_absolute_error", "r2", "pearson")
 
 _MOST_GROUPS = 500  # More patients than this share weights, which bounds the cost and keeps the variance.
-_IMAGINED = 1.0  # The mean weight of the wrongly predicted imagined patients of all classes together.
-_IMAGINED_IN_PAIRS = 0.25
-_REFITTING = 1.0  # The variance that cross-validation adds at an instability of 1, relative to a fixed model's.
-_REFITTING_IN_PAIRS = 1.0
+# The mean weight of the wrongly predicted imagined patients: of each class, for a metric of one class; and of all
+# classes together, for an overall metric and for a difference.
+_IMAGINED_IN_A_CLASS = 0.5
+_IMAGINED_OVERALL = 0.75
+_IMAGINED_IN_PAIRS = 0.5
+_LEAST_VARIANCE_OF_REFITTED_PAIRS = 1.5  # Even stable models, if alike, differ mostly by their training sets' noise.
 
 Interval = tuple[float, float]
 
@@ -72,15 +74,14 @@ def score(cases: Predictions, seed: int = 0) -> Scores:
     F1 is the macro mean unless a class is positive. The AUC is the mean over the classes.
     """
     overall = mean_score([cases], seed)
-    # One class's metrics meet only its own imagined patients, which need the weight that two classes give them.
-    imagined = _IMAGINED * len(cases.classes) / 2
+    imagined = _IMAGINED_IN_A_CLASS * len(np.unique(cases.labels))
     by_class = _resample(cases, Formulas.by_class, _variance([cases]), imagined, seed).scores()
     return Scores(overall.values | by_class.values, overall.intervals | by_class.intervals)
 
 
 def mean_score(outcomes: Sequence[Predictions], seed: int = 0) -> Scores:
     """Returns the means of several outcomes' overall metrics. Their `units` must number the same patients."""
-    return _resample_mean(outcomes, _variance(outcomes), _IMAGINED, seed).scores()
+    return _resample_mean(outcomes, _variance(outcomes), _IMAGINED_OVERALL, seed).scores()
 
 
 def difference(first: Sequence[Predictions], second: Sequence[Predictions], seed: int = 0) -> Scores:
@@ -89,19 +90,25 @@ def difference(first: Sequence[Predictions], second: Sequence[Predictions], seed
     Each model has an entry for each outcome, and the metrics are the means over those.
     """
     refitted = any(cases.instability is not None for cases in (*first, *second))
-    variance = 1 + _REFITTING_IN_PAIRS * refitted
+    variance = max(_variance([*first, *second]), _LEAST_VARIANCE_OF_REFITTED_PAIRS) if refitted else 1.0
     one, other = (_resample_mean(outcomes, variance, _IMAGINED_IN_PAIRS, seed) for outcomes in (first, second))
     names = [name for name in HEADLINE if name in one.values]
-    return _Resampled(
+    scores = _Resampled(
         values={name: one.values[name] - other.values[name] for name in names},
         worse={name: one.worse[name] - other.better[name] for name in names},
         better={name: one.better[name] - other.worse[name] for name in names},
     ).scores()
+    if refitted and "accuracy" in scores.values:
+        # A refit moves the threshold as the rare class's few cases dictate, and accuracy moves with it.
+        margin = float(np.ptp(scores.intervals["balanced_accuracy"])) / 2
+        value, (low, high) = scores.values["accuracy"], scores.intervals["accuracy"]
+        scores.intervals["accuracy"] = min(low, value - margin), max(high, value + margin)
+    return scores
 
 
 def _variance(outcomes: Sequence[Predictions]) -> float:
-    """Returns the variance of a patient's weight, whose mean is 1."""
-    return 1 + _REFITTING * float(np.mean([cases.instability or 0 for cases in outcomes]))
+    """Returns the variance of a patient's weight, whose mean is 1. A model that fits only noise doubles it."""
+    return 1 + float(np.mean([cases.instability or 0 for cases in outcomes]))
 
 
 def _resample_mean(outcomes: Sequence[Predictions], variance: float, imagined: float, seed: int) -> _Resampled:
@@ -128,7 +135,7 @@ def _resample(
     outcome_number: int = 0,
 ) -> _Resampled:
     values = metrics(Formulas(cases, np.zeros(len(cases), int), 1), np.ones((1, 1)))
-    present, groups = np.unique(cases.units % _MOST_GROUPS, return_inverse=True)
+    present, groups = np.unique(_groups_of(cases.units), return_inverse=True)
     extended, count = _with_imagined_patients(cases)
     num_groups = len(present) + 2 * count
     formulas = Formulas(extended, np.r_[groups, len(present) : num_groups], num_groups)
@@ -138,6 +145,12 @@ def _resample(
     absent = np.zeros_like(extra)
     worse, better = np.hstack([real, extra, absent]), np.hstack([real, absent, extra])
     return _Resampled(values, metrics(formulas, worse), metrics(formulas, better))
+
+
+def _groups_of(units: np.ndarray) -> np.ndarray:
+    """Gives the first patients a group each, and each later one a random one of those groups."""
+    later = np.random.default_rng(0).integers(_MOST_GROUPS, size=units.max() + 1)
+    return np.where(units < _MOST_GROUPS, units, later[units])
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,6 +1,7 @@
 """What a model said about each case, beside the truth."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
@@ -55,6 +56,12 @@ class Predictions:
         """Returns how much each case counts."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    def confusion(self) -> np.ndarray:
+        """Returns the number of cases with each label (rows) and prediction (columns)."""
+        counts, known = np.zeros((len(self.classes), len(self.classes)), int), self.is_known()
+        np.add.at(counts, (self.labels[known], self.predicted[known]), 1)
+        return counts
+
     def one_label_each(self, patients: np.ndarray) -> bool:
         """Returns whether all the cases of each patient have the same label."""
         _, first, owner = np.unique(patients, return_index=True, return_inverse=True)
@@ -83,3 +90,10 @@ class Predictions:
         probabilities = special.softmax(mean(log_probabilities), axis=1)
         predicted = decide(probabilities, np.ones(1) if patient.thresholds is None else patient.thresholds)
         return dataclasses.replace(patient, predicted=predicted, probabilities=probabilities)
+
+
+def pool(parts: Sequence[Predictions], rows: Sequence[np.ndarray]) -> Predictions:
+    """Joins the predictions of several folds, in the order of their cases' indices `rows`."""
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    arrays: dict = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return dataclasses.replace(parts[0], **arrays).take(np.argsort(np.concatenate(rows)))

@@ -2,83 +2,77 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
-import joblib
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from ortho_jax.data import splits
 from ortho_jax.data.dataset import digest
-from ortho_jax.errors import InputError, choose, listing
-from ortho_jax.scoring import metrics
-from ortho_jax.transfer.linear import Fit, Linear, fit_calibration
-from ortho_jax.transfer.recipes import RECIPES, Recipe
-
-INNER_FOLDS = 5
-MAX_EXAMPLES = 20_000
-MIN_PATIENTS = 3  # Per class: one to test on, one to choose on and one to fit on.
-ALL = slice(None)
-
-
-@dataclasses.dataclass(frozen=True)
-class Targets:
-    """All that is known of the examples but their features. `labels` index `classes`."""
-
-    labels: np.ndarray
-    classes: tuple[str, ...]
-    patients: np.ndarray | None
-    units: np.ndarray
-    positive: int | None = None
-
-    def take(self, indices: np.ndarray | slice) -> "Targets":
-        patients = None if self.patients is None else self.patients[indices]
-        return dataclasses.replace(self, labels=self.labels[indices], patients=patients, units=self.units[indices])
+from ortho_jax.errors import InputError, choose
+from ortho_jax.scoring.assessment import Assessment
+from ortho_jax.scoring.decision import Decision, fit_decisions
+from ortho_jax.scoring.instability import instability
+from ortho_jax.scoring.predictions import Predictions, pool
+from ortho_jax.transfer.recipes import RECIPES, Features, Fit, Recipe
+from ortho_jax.transfer.targets import INNER_FOLDS, Targets, aimed_at, plan_folds, plan_inner_folds
+from ortho_jax.transfer.workers import call_each
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
-    """Predictions by models that had not seen the example's patient, and their scores.
+class Model:
+    """A recipe's fit of one outcome on the cases at the indices `rows`, and the decision that follows its scores."""
+
+    fit: Fit
+    decision: Decision
+    rows: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation(Assessment):
+    """Predictions by models that had not seen the case's patient, and their scores.
 
     Attributes:
-      predicted: indices into `targets.classes`.
-      probabilities: calibrated inside each training fold, then shifted to the whole set's mix of classes.
-      folds: each example's test fold; -1 in a held-out test set.
-      choices: what each fold's recipe chose.
-      per_patient: None if no patients are known.
-      patients_pooled: whether each patient got one prediction, from the mean of its scores. If some
-        have several labels, their images are scored apart instead, and patients weighted equally.
+      targets: those of the scored cases.
+      folds: each scored case's test fold.
+      models: for each outcome, the model that scored each fold.
     """
 
     targets: Targets
-    predicted: np.ndarray
-    probabilities: np.ndarray
     folds: np.ndarray
-    choices: list[dict[str, float]]
-    per_image: metrics.Scores
-    per_patient: metrics.Scores | None
-    patients_pooled: bool
+    models: list[list[Model]]
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """Indices into `targets.classes`, or the predicted values, or a column of 0 and 1 for each finding."""
+        columns = [cases.predicted for cases in self.outcomes]
+        return np.stack(columns, axis=1) if self.findings else columns[0]
 
     @property
     def predictions(self) -> np.ndarray:
-        """The predicted class names."""
-        return np.array(self.targets.classes)[self.predicted]
+        """Like `predicted`, but with the names of the classes."""
+        return self.predicted if self.findings or not self.targets.classes else np.array(self.targets.classes)[self.predicted]
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """A column for each class or finding."""
+        if self.findings:
+            return np.stack([cases.probabilities[:, 1] for cases in self.outcomes], axis=1)
+        return self.outcomes[0].probabilities
+
+    @property
+    def choices(self) -> list[dict[str, float]]:
+        """What the recipe chose in each fold."""
+        return [median_choices([model.fit.choices for model in fold]) for fold in zip(*self.models, strict=True)]
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Per image; per patient under "patient_"; and each choice's median over the folds."""
-        medians = {name: float(np.median([fold[name] for fold in self.choices])) for name in self.choices[0]}
-        return self._flat("values") | medians
+        """By case; by patient under "patient_"; and each choice's median over the folds."""
+        return super().metrics | median_choices(self.choices)
 
-    @property
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        """95% bootstrap intervals over patients, with the keys of `metrics`."""
-        return self._flat("intervals")
 
-    def _flat(self, attribute: str) -> dict[str, Any]:
-        per_patient = getattr(self.per_patient, attribute, {})
-        return getattr(self.per_image, attribute) | {f"patient_{name}": v for name, v in per_patient.items()}
+def median_choices(choices: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Returns the median of each choice over several fits."""
+    return {name: float(np.median([own[name] for own in choices if name in own])) for name in choices[0]}
 
 
 def evaluate(
@@ -90,123 +84,121 @@ def evaluate(
     num_folds: int = 10,
     seed: int = 0,
     positive: object = None,
+    sensitivity: float | None = None,
+    outcome: str = "classes",
 ) -> Evaluation:
     """Cross-validates a recipe. Scaling, selection and every choice happen inside the training folds.
 
     Args:
       features: shape `(examples, features)`.
-      labels: two or more classes, as numbers or text.
-      groups: patient ids. A patient never straddles folds, nor do identical rows.
+      labels: two or more classes, as numbers or text; or the values of a continuous outcome.
+      groups: patient ids. A patient never straddles folds, nor do repeated rows of many features.
       recipe: one of `RECIPES`.
       num_folds: stratified; fewer are used if a class has fewer patients.
-      seed: of the folds and the bootstrap.
-      positive: the class whose F1 to report, instead of the macro mean.
+      seed: of the folds and the intervals.
+      positive: the class to look for. Its F1 is reported instead of the macro mean.
+      sensitivity: the share of that class that the threshold is to find.
+      outcome: "classes", "grades" (which are sorted as the labels sort) or "continuous".
 
     >>> from sklearn.datasets import load_wine
     >>> evaluate(*load_wine(return_X_y=True)).metrics["balanced_accuracy"] > 0.95
     True
     """
-    rows = np.asarray(features, np.float64)
-    names, indices = np.unique(np.ravel(labels), return_inverse=True)
+    rows, labels = np.asarray(features, np.float64), np.ravel(labels)
     patients = None if groups is None else np.ravel(groups).astype(str)
-    if rows.ndim != 2 or len(indices) != len(rows) or (patients is not None and len(patients) != len(rows)):
+    if rows.ndim != 2 or len(labels) != len(rows) or (patients is not None and len(patients) != len(rows)):
         raise InputError(f"Features of shape {rows.shape} need to be 2-D, with a label and a group for each row.")
-    if not np.isfinite(rows).all() or rows.size == 0 or (names != names).any():
+    if not np.isfinite(rows).all() or rows.size == 0 or (labels != labels).any():
         raise InputError("The features or labels are empty, or hold NaN or infinity.")
-    units = splits.link([[digest(row) for row in rows], *([] if patients is None else [patients.tolist()])])
-    classes = tuple(map(str, names))
-    targets = Targets(indices, classes, patients, units, positive_index(positive, classes))
-    return cross_validate(rows, targets, choose("recipe", recipe, RECIPES), plan_folds(targets, num_folds, seed), seed)
+    classes: tuple[str, ...] = ()
+    if choose("outcome", outcome, {"classes": True, "grades": True, "continuous": False}):
+        names, labels = np.unique(labels, return_inverse=True)
+        classes = tuple(map(str, names))
+    elif not np.issubdtype(labels.dtype, np.number) or not np.isfinite(labels).all():
+        raise InputError("The labels of a continuous outcome must be finite numbers.")
+    units = splits.link([_copy_ids(rows), *([] if patients is None else [patients.tolist()])])
+    targets = aimed_at(Targets(labels, classes, patients, units, outcome), positive, sensitivity)
+    folds = plan_folds(targets, num_folds, seed)
+    return cross_validate(Features.plain(rows), targets, choose("recipe", recipe, RECIPES), folds, seed)
 
 
-def positive_index(positive: object, classes: Sequence[str]) -> int | None:
-    if positive is None or str(positive) in classes:
-        return None if positive is None else classes.index(str(positive))
-    return choose("class", str(positive).strip().casefold(), {name.casefold(): i for i, name in enumerate(classes)})
-
-
-def plan_folds(targets: Targets, num_folds: int, seed: int) -> np.ndarray:
-    """Each example's fold, or an error that says why the data cannot be cross-validated."""
-    if len(targets.labels) > MAX_EXAMPLES:
-        raise InputError(f"{len(targets.labels):,} examples are past transfer's limit of {MAX_EXAMPLES:,}. Fine-tune.")
-    if len(targets.classes) < 2:
-        raise InputError(f"At least two classes are needed; the data has only {listing(targets.classes)}.")
-    if num_folds < 2 or seed < 0:
-        raise InputError(f"At least 2 folds and a seed of 0 or more are needed; got {num_folds} and {seed}.")
-    counts = splits.units_per_class(targets.labels, targets.units, len(targets.classes))
-    if counts.min() < MIN_PATIENTS:
-        few = listing(f"{name!r} has {n}" for name, n in zip(targets.classes, counts, strict=True) if n < MIN_PATIENTS)
-        kind = "distinct images" if targets.patients is None else "patients"
-        ids = "" if targets.patients is None else f" ({listing(np.unique(targets.patients), 4)})"
-        raise InputError(
-            f"Each class needs at least {MIN_PATIENTS} {kind}, but {few}. "
-            f"Check the patient ids{ids}, add data, or merge classes."
-        )
-    return splits.assign_folds(targets.labels, targets.units, min(num_folds, counts.min()), seed)
-
-
-def fit_recipe(
-    recipe: Recipe, features: np.ndarray, labels: np.ndarray, units: np.ndarray, seed: int
-) -> tuple[Fit, Linear]:
-    """The recipe's model of a training set, and the calibration of its scores."""
-    count = int(labels.max()) + 1
-    folds = splits.assign_folds(labels, units, min(INNER_FOLDS, len(np.unique(units))), seed)
-    if splits.units_per_class(labels, folds, count).min() < 2:
-        raise InputError("A class has too few patients to appear in two inner folds. Add data, or use more folds.")
-    fit = recipe.fit(features, labels, folds)
-    return fit, fit_calibration(fit.inner_scores, labels)
+def _copy_ids(rows: np.ndarray) -> list[str]:
+    """Returns one id for the rows of a repeated case, and "" for rows that may be equal by chance, as ages are."""
+    chance_of_equal_rows = 1.0
+    for column in rows.T:
+        shares = np.unique(column, return_counts=True)[1] / len(column)
+        chance_of_equal_rows *= shares @ shares
+        if chance_of_equal_rows * len(rows) ** 2 < 0.01:
+            return [digest(row) for row in rows]
+    return [""] * len(rows)
 
 
 def cross_validate(
-    features: np.ndarray,
+    features: Features,
     targets: Targets,
     recipe: Recipe,
     folds: np.ndarray,
     seed: int,
-    scored: np.ndarray | slice = ALL,
+    scored: np.ndarray | None = None,
 ) -> Evaluation:
-    """Fits on all the examples outside each fold, and assesses those at the indices `scored`."""
-    held_out = [folds == fold for fold in np.unique(folds)]
-    # Processes, because liblinear's random generator is global. Loky starts them afresh, without JAX.
-    jobs = min(len(held_out), joblib.cpu_count()) if recipe.slow else 1
-    fits = joblib.Parallel(jobs, backend="loky")(
-        joblib.delayed(fit_recipe)(recipe, features[~held], targets.labels[~held], targets.units[~held], seed)
-        for held in held_out
+    """Fits on all the cases outside each fold, and assesses those at the indices `scored`, or all."""
+    scored = np.arange(len(targets)) if scored is None else scored
+    tests = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    trainings = [folds != fold for fold in np.unique(folds)]
+    outcomes, all_models = [], []
+    for own in targets.separately():
+        models = fit_models(features, own, recipe, trainings, seed)
+        parts = [predict_with(model, features, own, test) for model, test in zip(models, tests, strict=True)]
+        pooled = dataclasses.replace(pool(parts, tests), instability=_instability(models, own))
+        outcomes.append(pooled.take(scored))
+        all_models.append(models)
+    assessed = targets.take(scored)
+    return Evaluation(
+        tuple(outcomes), targets.findings, assessed.patients, seed, targets=assessed, folds=folds[scored], models=all_models
     )
-    scores, logits = np.empty((2, len(features), len(targets.classes)))
-    for held, (fit, calibration) in zip(held_out, fits, strict=True):
-        scores[held] = fit.score(features[held])
-        # A fold rich in a class leaves its training set poor in it. Unless all folds assume one mix
-        # of classes, their pooled probabilities rank the wrong way and the AUC comes out low.
-        mix = np.bincount(targets.labels) / np.bincount(targets.labels[~held])
-        logits[held] = calibration(scores[held]) + np.log(mix)
-    choices = [fit.choices for fit, _ in fits]
-    return assess(targets.take(scored), scores[scored], softmax(logits[scored], axis=1), folds[scored], choices, seed)
 
 
-def assess(
-    targets: Targets,
-    scores: np.ndarray,
-    probabilities: np.ndarray,
-    folds: np.ndarray,
-    choices: list[dict[str, float]],
-    seed: int,
-) -> Evaluation:
-    labels, predicted = targets.labels, scores.argmax(1)
-    shared: dict[str, Any] = {"classes": targets.classes, "positive": targets.positive, "seed": seed}
-    per_image = metrics.score(labels, predicted, probabilities, targets.units, **shared)
-    per_patient, pooled = None, False
-    if targets.patients is not None:
-        _, first, owner, sizes = np.unique(targets.patients, return_index=True, return_inverse=True, return_counts=True)
-        # Pooling a patient's images class by class would hand the classifier their labels.
-        pooled = bool((labels[first][owner] == labels).all())
-        if pooled:
-            sums = np.zeros((len(first), 2, scores.shape[1]))
-            np.add.at(sums, owner, np.stack([scores, probabilities], 1))
-            means = sums[:, 1] / sizes[:, None]
-            per_patient = metrics.score(labels[first], sums[:, 0].argmax(1), means, targets.units[first], **shared)
-        else:
-            per_patient = metrics.score(
-                labels, predicted, probabilities, targets.units, weights=1 / sizes[owner], **shared
-            )
-    return Evaluation(targets, predicted, probabilities, folds, choices, per_image, per_patient, pooled)
+def fit_models(
+    features: Features, targets: Targets, recipe: Recipe, trainings: Sequence[np.ndarray], seed: int
+) -> list[Model]:
+    """Fits one outcome on the labelled cases under each of the masks `trainings`."""
+    kind = "classes" if targets.outcome == "classes" else "numbers"
+    if kind not in recipe.outcomes:
+        raise InputError(f"This recipe takes no {targets.outcome} outcome. Use the default one, or --outcome=classes.")
+    known = targets.is_known()
+    rows = [np.flatnonzero(training & known) for training in trainings]
+    inner_folds = [plan_inner_folds(targets.take(own), seed) for own in rows]
+    if any(folds is None for folds in inner_folds):
+        raise InputError("A class has too few patients to appear in two inner folds. Add data, or use more folds.")
+    values = targets.labels if kind == "classes" else targets.labels.astype(float)
+    jobs = ((features[own], values[own], folds, kind) for own, folds in zip(rows, inner_folds, strict=True))
+    fits = call_each(recipe.fit, jobs, parallel=recipe.slow and len(rows) > 1)
+    if not targets.classes:
+        return [Model(fit, Decision.continuous(), own) for fit, own in zip(fits, rows, strict=True)]
+    # A fold rich in a class leaves its training set poor in it. Unless all folds assume one mix of classes,
+    # their pooled probabilities rank the wrong way.
+    sizes = np.bincount(targets.labels[known]) if recipe.balanced else np.ones(len(targets.classes))
+    labels = [targets.labels[own] for own in rows]
+    decisions = fit_decisions([fit.inner_scores for fit in fits], labels, targets.classes, sizes / sizes.sum())
+    if targets.sensitivity is not None and targets.positive is not None:
+        decisions = [
+            decision.at_sensitivity(targets.sensitivity, targets.positive, fit.inner_scores[own == targets.positive])
+            for decision, fit, own in zip(decisions, fits, labels, strict=True)
+        ]
+    return [Model(*parts) for parts in zip(fits, decisions, rows, strict=True)]
+
+
+def predict_with(model: Model, features: Features, targets: Targets, rows: np.ndarray) -> Predictions:
+    """Returns a model's predictions of the cases at these indices."""
+    return targets.take(rows).predictions(model.decision, model.fit.score(features[rows]))
+
+
+def _instability(models: Sequence[Model], targets: Targets) -> float:
+    """Compares the scores that each case got in the inner folds of the different models."""
+    if targets.classes:
+        scores = [model.fit.inner_scores @ model.decision.weights + model.decision.intercept for model in models]
+        labels = np.eye(len(targets.classes))[targets.labels]
+    else:
+        scores, labels = [model.fit.inner_scores for model in models], targets.labels[:, None]
+    training_share = (1 - 1 / len(models)) * (1 - 1 / INNER_FOLDS)
+    return instability(scores, [model.rows for model in models], labels, training_share)

@@ -7,26 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from ortho_jax import storage
 from ortho_jax.backbones.export import backbone_labels
-from ortho_jax.data import splits
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, choose
-from ortho_jax.transfer import evaluation
+from ortho_jax.scoring.assessment import Assessment
+from ortho_jax.scoring.shortcuts import Shortcut
+from ortho_jax.transfer import checks, cues, prediction_table, results_file
 from ortho_jax.transfer.audit import audit
-from ortho_jax.transfer.classifier import Classifier
-from ortho_jax.transfer.evaluation import Evaluation, Targets
-from ortho_jax.transfer.features import DEFAULT_BACKBONE, FeatureExtractor, unseen_by
-from ortho_jax.transfer.linear import Linear
-from ortho_jax.transfer.recipes import RECIPES
+from ortho_jax.transfer.classifier import Classifier, Head
+from ortho_jax.transfer.division import Division, divide
+from ortho_jax.transfer.evaluation import Evaluation, cross_validate, fit_models, median_choices
+from ortho_jax.transfer.examples import Example, choose_examples
+from ortho_jax.transfer.features import DEFAULT_BACKBONE, CaseFeatures, extractor_for, unseen_by
+from ortho_jax.transfer.recipes import RECIPES, Features
+from ortho_jax.transfer.targets import MAX_EXAMPLES, Targets, plan_folds, targets_of
+from ortho_jax.transfer.validation import Validation, assess_scores, data_name
+from ortho_jax.workdir import open_workdir
 
 log = logging.getLogger(__name__)
 
-Extractors = dict[str, FeatureExtractor | None]
+_OUTPUTS = ("config.json", "results.json", "predictions.csv", "report.html", "classifier.safetensors")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,29 +47,56 @@ class Settings:
     folds: int = 10
     seed: int = 0
     audit: bool = False
+    covariates: tuple[str, ...] = ()
+    subgroups: tuple[str, ...] = ()
+    sensitivity: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
-    """`data` holds the images that the folds score, and `evaluations` an entry per backbone, the main one first."""
+class TransferResult:
+    """All that a transfer found.
+
+    Attributes:
+      data: the cases that the folds score.
+      evaluations: by backbone, the main one first.
+      inputs: with covariates, the evaluations of "both", of "images" and of "covariates".
+      sites: each site's scores by a model of the other sites; None where those lack a class.
+      learning_curve: the main metric by the number of training cases.
+      audit: the balanced accuracy that each leaky protocol would claim.
+      test: the saved classifier on the held-out test set, if there is one.
+      choices: what the recipe chose for the saved classifier.
+      notes: sentences on the cases that were left out of the scores.
+    """
 
     settings: Settings
     data: Dataset
     evaluations: dict[str, Evaluation]
-    test: Evaluation | None
+    inputs: dict[str, Evaluation]
+    shortcuts: dict[str, Shortcut]
+    subgroups: checks.Subgroups
+    sites: dict[str, Assessment | None]
+    learning_curve: dict[int, float]
+    examples: list[Example]
     audit: dict[str, float]
+    test: Validation | None
     classifier: Classifier
     choices: dict[str, float]
     notes: tuple[str, ...]
 
     @property
     def main(self) -> Evaluation:
+        """The evaluation of the recipe that gave the saved classifier."""
         return next(iter(self.evaluations.values()))
 
+    @property
+    def name(self) -> str:
+        """A short name of the data."""
+        return data_name(self.settings.data)
 
-def targets_of(data: Dataset, positive: str | None = None) -> Targets:
-    patients = data.patients if data.patients_known else None
-    return Targets(data.labels, data.classes, patients, data.units, evaluation.positive_index(positive, data.classes))
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The saved classifier's threshold of each class or finding."""
+        return results_file.thresholds_by_name([head.decision for head in self.classifier.heads], self.main.findings)
 
 
 def run_transfer(
@@ -73,139 +104,140 @@ def run_transfer(
     workdir: storage.PathLike,
     *,
     overwrite: bool = False,
-    report: Callable[[Outcome, Path], None] | None = None,
-) -> Outcome:
+    report: Callable[[TransferResult, Path], None] | None = None,
+) -> TransferResult:
     """Writes the classifier, predictions, results.json, and whatever `report` writes to the folder it is given."""
-    workdir = Path(workdir).expanduser()
-    choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.linear})
-    with storage.fresh_results(workdir, overwrite, mark="num_groups"):
-        everything = read(settings.data, settings.options, limit=evaluation.MAX_EXAMPLES)
-        # Data that no division could save is refused before the weights are downloaded.
-        evaluation.plan_folds(targets_of(everything, settings.positive), settings.folds, settings.seed)
-        extractors = _extractors(settings, everything)
-        data, scored, test, notes = _divide(everything, extractors)
-        outcome = _transfer(settings, extractors, data, scored, test, notes)
-        with storage.staged(workdir, optional=("test_predictions.csv",)) as folder:
-            outcome.classifier.save(folder)
-            _write_predictions(folder / "predictions.csv", outcome.data, outcome.main)
-            if outcome.test:
-                _write_predictions(folder / "test_predictions.csv", test, outcome.test)
+    choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.savable})
+    with open_workdir(workdir, "transfer", _OUTPUTS, overwrite=overwrite) as opened:
+        everything = read(settings.data, settings.options, limit=MAX_EXAMPLES)
+        _check(settings, everything)
+        readers = _feature_readers(settings, everything)
+        unseen = unseen_by([reader.extractor for reader in readers.values() if reader.extractor], everything)
+        result = _transfer(settings, readers, divide(everything, unseen, settings.folds, settings.seed))
+        with opened.staged() as folder:
+            result.classifier.save(folder)
+            table = prediction_table.scored_table(result.data, result.main, result.main.folds)
+            storage.write_atomically(folder / "predictions.csv", prediction_table.table_text(table))
+            if result.test:
+                table = prediction_table.scored_table(result.test.data, result.test.predictions)
+                storage.write_atomically(folder / "test_predictions.csv", prediction_table.table_text(table))
             if report:
-                report(outcome, folder)
+                report(result, folder)
             storage.write_json(folder / "config.json", {"config": dataclasses.asdict(settings)})
-            storage.write_json(folder / "results.json", _results(outcome))
-    return outcome
+            storage.write_json(folder / "results.json", _results(result))
+    return result
 
 
-def _extractors(settings: Settings, data: Dataset) -> Extractors:
+def _check(settings: Settings, data: Dataset) -> None:
+    """Refuses data and flags that cannot work, before the weights are downloaded."""
+    plan_folds(targets_of(data, settings.positive, settings.sensitivity), settings.folds, settings.seed)
+    checks.check_subgroups(data, settings.subgroups)
+    for column in settings.covariates:
+        data.column(column)
+    if settings.audit and data.outcome != "classes":
+        raise InputError(f"--audit takes plain classes, not {data.outcome}.")
+    if data.feature_names and settings.backbones:
+        raise InputError("The data is a table of ready-made features, so it takes no backbone.")
+
+
+def _feature_readers(settings: Settings, data: Dataset) -> dict[str, CaseFeatures]:
     if data.feature_names:
-        if settings.backbones:
-            raise InputError("The data is a table of ready-made features, so it takes no backbone.")
-        return {"ready-made features": None}
-    sources = settings.backbones or (DEFAULT_BACKBONE,)
-    pooling = "stages" if RECIPES[settings.recipe].rich_features else "final"
+        return {"ready-made features": CaseFeatures(None, settings.covariates)}
+    sources, recipe = settings.backbones or (DEFAULT_BACKBONE,), RECIPES[settings.recipe]
     return {
-        label: FeatureExtractor(source, settings.image_size or None, pooling, module=settings.module, cache=True).fit()
+        label: CaseFeatures(extractor_for(recipe, source, settings.image_size, settings.module), settings.covariates)
         for label, source in zip(backbone_labels(sources), sources, strict=True)
     }
 
 
-def _divide(everything: Dataset, extractors: Extractors) -> tuple[Dataset, np.ndarray, Dataset, list[str]]:
-    """The images to cross-validate, the indices of those that may be scored, the test set, and notes."""
-    unseen = unseen_by([extractor.backbone_ for extractor in extractors.values() if extractor], everything)
-    developed, held_out = np.flatnonzero(everything.splits != "test"), np.flatnonzero(everything.splits == "test")
-    notes = []
-
-    def suffice(indices: np.ndarray) -> bool:
-        counts = splits.units_per_class(everything.labels[indices], everything.units[indices], len(everything.classes))
-        return counts.min() >= evaluation.MIN_PATIENTS
-
-    if seen := len(everything) - len(unseen):
-        if not suffice(unseen):
-            raise InputError(
-                f"The backbone was trained on these images or their patients ({seen} of {len(everything)}), so a score "
-                f"on them would run high. Each class needs {evaluation.MIN_PATIENTS} patients that it has not seen."
-            )
-        notes.append(f"The backbone was trained on {seen} of the images or their patients, which are not scored.")
-        if not suffice(np.intersect1d(developed, unseen)):
-            developed, held_out = np.arange(len(everything)), held_out[:0]
-            notes.append("Too few others remain, so the test split joins the cross-validation.")
-    held_out = np.intersect1d(held_out, unseen)
-    test = everything.take(splits.unseen(everything.units, held_out, developed))
-    if leaked := len(held_out) - len(test):
-        notes.append(f"Test images that share a patient or their content with training are not scored: {leaked}.")
-    return everything.take(developed), np.flatnonzero(np.isin(developed, unseen)), test, notes
-
-
-def _transfer(
-    settings: Settings, extractors: Extractors, data: Dataset, scored: np.ndarray, test: Dataset, notes: list[str]
-) -> Outcome:
-    recipe, seed, targets = RECIPES[settings.recipe], settings.seed, targets_of(data, settings.positive)
-    folds = evaluation.plan_folds(targets, settings.folds, seed)
-    if folds.max() + 1 < settings.folds:
-        notes.append(f"The smallest class has {folds.max() + 1} patients, so there are that many folds.")
-    for note in notes:
+def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Division) -> TransferResult:
+    data, folds, scored = division.developed, division.folds, division.scored
+    recipe, seed = RECIPES[settings.recipe], settings.seed
+    targets = targets_of(data, settings.positive, settings.sensitivity)
+    for note in division.notes:
         log.info(note)
 
-    def features_of(extractor: FeatureExtractor | None, examples: Dataset) -> np.ndarray:
-        return examples.features if extractor is None else extractor.transform(examples)
+    def evaluated(features: Features) -> Evaluation:
+        return cross_validate(features, targets, recipe, folds, seed, scored)
 
-    features = {label: features_of(extractor, data) for label, extractor in extractors.items()}
-    log.info("Cross-validating %d images in %d folds.", len(data), folds.max() + 1)
-    evaluations = {
-        label: evaluation.cross_validate(x, targets, recipe, folds, seed, scored) for label, x in features.items()
-    }
-    main = next(iter(extractors))
-    fit, calibration = evaluation.fit_recipe(recipe, features[main], targets.labels, targets.units, seed)
-    assert isinstance(fit.score, Linear)
-    classifier = Classifier(
-        data.classes, fit.score, calibration, extractors[main], data.feature_names, data.options, data.regions
-    )
-    tested = None
-    if len(test):
-        scores = fit.score(features_of(extractors[main], test))
-        probabilities, no_fold = softmax(calibration(scores), axis=1), np.full(len(test), -1)
-        tested = evaluation.assess(
-            targets_of(test, settings.positive), scores, probabilities, no_fold, [fit.choices], seed
-        )
-    claims = audit(features[main], targets, recipe, folds, seed, scored) if settings.audit else {}
-    return Outcome(
-        settings, data.take(scored), evaluations, tested, claims, classifier, fit.choices, (*data.notes, *notes)
-    )
-
-
-def _write_predictions(path: Path, data: Dataset, result: Evaluation) -> None:
-    header = ["path", "label", "prediction", "group", "fold", *(f"probability_{name}" for name in data.classes)]
-    columns = [data.names, np.array(data.classes)[data.labels], result.predictions, data.patients, result.folds]
-    rows = zip(*(column.tolist() for column in [*columns, *result.probabilities.round(6).T]), strict=True)
-    storage.write_atomically(path, storage.csv_text(header, rows))
-
-
-def _results(outcome: Outcome) -> dict[str, Any]:
-    main = outcome.main
-    metrics, intervals = main.metrics, main.intervals
-    if outcome.test:
-        metrics |= {f"test_{name}": outcome.test.metrics[name] for name in outcome.test.intervals}
-        intervals |= {f"test_{name}": interval for name, interval in outcome.test.intervals.items()}
-    backbones = {}
-    for label, result in outcome.evaluations.items():
-        difference = result.per_image.minus(main.per_image)
-        backbones[label] = {
-            "metrics": {name: result.metrics[name] for name in difference.values},
-            "difference_from_first": difference.values,
-            "difference_intervals": difference.intervals,
+    all_features = {label: reader.fit(data).transform(data) for label, reader in readers.items()}
+    log.info("Cross-validating %d cases in %d folds.", len(data), folds.max() + 1)
+    evaluations = {label: evaluated(features) for label, features in all_features.items()}
+    first = next(iter(readers))
+    reader, features, main = readers[first], all_features[first], evaluations[first]
+    inputs = {}
+    if settings.covariates:
+        inputs = {
+            "both": main,
+            "images": evaluated(features.only("image", "measurement", "table")),
+            "covariates": evaluated(features.only("covariate")),
         }
+    everyone = [np.ones(len(data), bool)]
+    models = [fit_models(features, own, recipe, everyone, seed)[0] for own in targets.separately()]
+    names = targets.findings or ("",)
+    heads = tuple(Head(name, model.fit.score, model.decision) for name, model in zip(names, models, strict=True))
+    classifier = Classifier.fitted(reader, features, data, heads, _record(settings, targets, main))
+    refits, scored_data = checks.Refits(features, targets, recipe, scored, seed), data.take(scored)
+    return TransferResult(
+        settings=settings,
+        data=scored_data,
+        evaluations=evaluations,
+        inputs=inputs,
+        shortcuts=cues.find_shortcuts(scored_data, main, main.folds),
+        subgroups=checks.by_subgroup(scored_data, main, settings.subgroups),
+        sites=refits.leave_sites_out(data),
+        learning_curve=refits.learning_curve(folds, main),
+        examples=choose_examples(scored_data, main, np.arange(len(scored))),
+        audit=audit(features, targets, recipe, folds, seed, scored) if settings.audit else {},
+        test=_test(settings, classifier, targets, division.test) if len(division.test) else None,
+        classifier=classifier,
+        choices=median_choices([model.fit.choices for model in models]),
+        notes=division.notes,
+    )
+
+
+def _record(settings: Settings, targets: Targets, main: Evaluation) -> dict[str, Any]:
+    """Returns what `validate` needs to score new cases alike, and to set them beside the cross-validation."""
     return {
+        "name": data_name(settings.data),
+        "outcome": targets.outcome,
+        "positive": targets.positive,
+        "focus": targets.focus,
+        "metrics": main.overall.values,
+    }
+
+
+def _test(settings: Settings, classifier: Classifier, developed: Targets, test: Dataset) -> Validation:
+    targets = dataclasses.replace(targets_of(test), positive=developed.positive, focus=developed.focus)
+    decisions, applied = [head.decision for head in classifier.heads], classifier.apply(test)
+    name, nobody = data_name(settings.data), np.zeros(len(test), bool)
+    return assess_scores(name, test, targets, decisions, applied.scores, nobody, settings.subgroups, settings.seed)
+
+
+def _results(result: TransferResult) -> dict[str, Any]:
+    main, test = result.main, result.test.assessment if result.test else None
+    metrics, intervals = main.metrics, main.intervals
+    if test:
+        metrics |= {f"test_{name}": value for name, value in test.metrics.items()}
+        intervals |= {f"test_{name}": bounds for name, bounds in test.intervals.items()}
+    if main.focus_name:
+        metrics["threshold"] = result.thresholds[main.focus_name]
+    return {
+        "name": result.name,
         "metrics": metrics,
         "intervals": intervals,
-        "num_images": len(outcome.data),
-        "num_groups": len(set(outcome.data.patients)),
-        "num_test_images": len(outcome.test.predicted) if outcome.test else 0,
+        **results_file.about_cases(result.data, main),
+        "num_test_images": len(test) if test else 0,
+        "test_class_counts": test.class_counts() if test else {},
         "num_folds": len(main.choices),
-        "patients_known": outcome.data.patients_known,
-        "classes": outcome.data.classes,
-        "choices": {"final": outcome.choices, "folds": main.choices},
-        "backbones": backbones,
-        "audit": outcome.audit,
-        "notes": outcome.notes,
+        "instability": max(cases.instability or 0 for cases in main.outcomes),
+        "thresholds": result.thresholds,
+        "choices": {"final": result.choices, "folds": main.choices},
+        "backbones": results_file.about_rivals(result.evaluations),
+        "inputs": results_file.about_rivals(result.inputs),
+        **results_file.about_checks(result.shortcuts, result.subgroups),
+        "sites": results_file.about_parts(result.sites),
+        "learning_curve": result.learning_curve,
+        "audit": result.audit,
+        "notes": [*result.data.notes, *result.notes],
     }

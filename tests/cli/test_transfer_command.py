@@ -1,16 +1,18 @@
 """The commands as users run them, on a small network with random weights."""
 
 import csv
+import json
 import shutil
 
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 from support import TINY, write_image
 
 from ortho_jax import storage
 from ortho_jax.cli import main
 from ortho_jax.data import read
-from ortho_jax.transfer import features, load_classifier
+from ortho_jax.transfer import compare_runs, load_classifier
 
 
 @pytest.fixture
@@ -56,28 +58,28 @@ def test_the_report_keeps_text_as_text_and_names_nobody(transfer, scans, tmp_pat
     report = (tmp_path / "out" / "report.html").read_text()
     assert "&lt;script&gt;" in report and "data:image/png" in report and "cross-validation" in report
     assert not [
-        secret for secret in ("<script", "MRN-55", "img0", ".png", "my scans", "secret site", "://") if secret in report
+        secret for secret in ("<script", "MRN-55", "img0", ".png", str(tmp_path), "secret site", "://") if secret in report
     ]
+    assert "<h1>my scans</h1>" in report
     assert rows(tmp_path / "out" / "predictions.csv")[0]["label"] == "'=1+1"
 
 
-def test_finished_work_is_kept_and_features_are_cached(transfer, scans, capsys, monkeypatch):
+def test_finished_work_and_the_users_files_are_kept(transfer, scans, tmp_path, capsys):
+    storage.write_atomically(tmp_path / "out/test_predictions.csv", "mine")
+    storage.write_atomically(tmp_path / "out/predictions.csv", "mine")
+    transfer(scans, "--overwrite", status=1)
+    assert "predictions.csv" in capsys.readouterr().err
+    (tmp_path / "out/predictions.csv").rename(tmp_path / "out/moved.csv")
     transfer(scans)
     transfer(scans, status=1)
     assert "--overwrite" in capsys.readouterr().err
-    monkeypatch.setattr(
-        features, "resized_batches", lambda images, indices, size: pytest.fail(f"extracted {len(indices)}")
-    )
-    renamed = scans.rename(scans.with_name("renamed"))
-    assert transfer(renamed, "--overwrite", "--recipe=svm", "--folds=3")["metrics"]["features_retained"] == 16
-    write_image(renamed / "benign" / "img3.png", np.zeros((4, 4), np.uint8))
-    with pytest.raises(pytest.fail.Exception, match=r"extracted 1$"):
-        transfer(renamed, "--overwrite")
+    assert transfer(scans, "--overwrite", "--folds=3")["num_folds"] == 3
+    assert (tmp_path / "out/test_predictions.csv").read_text() == (tmp_path / "out/moved.csv").read_text() == "mine"
 
 
 def test_a_failed_overwrite_keeps_every_earlier_file(transfer, scans, tmp_path, monkeypatch):
     def contents():
-        return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+        return {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
 
     def fill_the_disk(path, content):
         raise OSError("No space left on device")
@@ -133,3 +135,111 @@ def test_ready_made_features(tmp_path, capsys):
     capsys.readouterr()
     assert main(["predict", f"--model={tmp_path / 'out'}", f"--data={tmp_path / 'new.csv'}"]) == 0
     assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == list("1011")
+
+
+def write_table(path, **columns):
+    storage.write_atomically(path, storage.csv_text(list(columns), zip(*columns.values(), strict=True)))
+    return path
+
+
+def write_cases(folder, labels, seed=0, side=lambda label: 12, lift=lambda label: 0, **columns):
+    """Noise images in a table. `side` and `lift` give a label's size and added brightness."""
+    rng, paths = np.random.default_rng(seed), [f"{seed}_{index}.png" for index in range(len(labels))]
+    for path, label in zip(paths, labels, strict=True):
+        write_image(folder / path, (rng.integers(0, 120, (side(label),) * 2) + lift(label)).astype(np.uint8))
+    return write_table(folder / "labels.csv", path=paths, label=labels, **columns)
+
+
+def predict(tmp_path, data, *flags, model="out"):
+    workdir = tmp_path / "predicted"
+    assert main(["predict", f"--model={tmp_path / model}", f"--data={data}", f"--workdir={workdir}", "--overwrite", *flags]) == 0
+    return json.loads((workdir / "results.json").read_text()), rows(workdir / "predictions.csv")
+
+
+@pytest.mark.parametrize("flags", [[], ["--positive=稀", "--sensitivity=0.8"]])
+def test_predictions_and_scores_follow_from_the_printed_probabilities(transfer, tmp_path, flags):
+    classes = ["b", "m", "稀"]
+    labels = np.repeat(classes, [30, 14, 8])
+    results = transfer(write_cases(tmp_path / "cases", labels, lift=lambda label: 3 * classes.index(label)), *flags)
+    table = rows(tmp_path / "out/predictions.csv")
+    chances, thresholds = (np.array([[float(row[f"{kind}_{c}"]) for c in classes] for row in table]) for kind in ("probability", "threshold"))
+    assert [row["prediction"] for row in table] == [classes[index] for index in (chances / thresholds).argmax(1)]
+    assert results["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[:, None] == np.array(classes), chances))
+    assert ">稀<" in (tmp_path / "out/figures/roc.svg").read_text(encoding="utf-8")
+
+
+def test_shortcuts_lead_the_report_and_sites_are_left_out(transfer, tmp_path):
+    labels, index = np.repeat(["a", "b"], 30), np.arange(60)
+    columns = {"hospital": np.array(["x", "y", "z"])[index % 3], "biopsy": np.where(labels == "a", "", "done")}
+    results = transfer(write_cases(tmp_path / "cases", labels, side={"a": 12, "b": 16}.get, **columns))
+    assert results["shortcuts"]["dimensions"] == results["shortcuts"]["missing values"] == 1
+    assert results["shortcuts"]["site"] < 0.6
+    assert {site: own["num_images"] for site, own in results["sites"].items()} == {"x": 20, "y": 20, "z": 20}
+    opening = (tmp_path / "out/report.html").read_text().partition("<h2>")[0]
+    assert "dimensions (AUC 1.00)" in opening and "biopsy" in opening
+
+
+def test_covariates_are_scored_apart_and_subgroups_too(transfer, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    columns = {"age": rng.normal(50 + 20 * labels, 5).round(), "sex": rng.choice(["F", "f ", "M", ""], 60)}
+    results = transfer(write_cases(tmp_path / "cases", labels, **columns), "--covariates=age,sex", "--subgroups=Sex,age")
+    aucs = {name: own["metrics"]["auc"] for name, own in results["inputs"].items()}
+    assert aucs["images"] < 0.7 and aucs["covariates"] > 0.95 and aucs["both"] == results["metrics"]["auc"] > 0.9
+    assert results["inputs"]["images"]["difference_intervals"]["auc"][1] < 0
+    assert [len(levels) for levels in results["subgroups"].values()] == [3, 2]
+
+
+def test_predict_scores_only_the_labelled_cases_that_are_new(transfer, tmp_path):
+    labels, lift = ["a", "b"] * 15, {"a": 0, "b": 40}.get
+    transfer(write_cases(tmp_path / "old", labels, lift=lift, patient=[f"old{index}" for index in range(30)]))
+    patients = ["old0", *(f"new{index}" for index in range(29))]
+    new = write_cases(tmp_path / "new", labels, seed=1, lift=lift, patient=patients)
+    shutil.copy(tmp_path / "old/0_3.png", tmp_path / "new/1_3.png")
+    results, table = predict(tmp_path, new)
+    assert [index for index, row in enumerate(table) if row["trained_on"] == "1"] == [0, 3]
+    assert results["num_scored"] == 28 and results["metrics"]["auc"] == 1 > results["intervals"]["auc"][0]
+    assert results["num_unfamiliar"] <= 3
+    assert predict(tmp_path, tmp_path / "old")[0]["metrics"] == {}
+    for index in range(5):
+        write_image(tmp_path / f"stripes/{index}.png", np.tile(np.uint8([0, 250 + index]), (12, 6)))
+    assert [row["unfamiliar"] for row in predict(tmp_path, tmp_path / "stripes")[1]] == ["1"] * 5
+
+
+def test_predict_scores_a_train_run_on_its_unseen_cases(trained_run, tmp_path):
+    results, _ = predict(tmp_path, "digits:012", f"--module={TINY}", model=trained_run)
+    trained = storage.read_json(trained_run / "results.json")
+    assert results["num_scored"] == trained["num_examples"]["test"]
+    assert results["metrics"]["accuracy"] == pytest.approx(trained["metrics"]["test_accuracy"])
+
+
+def test_two_runs_are_compared_as_two_backbones_are(transfer, backbones, tmp_path, capsys):
+    table = write_cases(tmp_path / "cases", ["=a", "b"] * 20, lift={"=a": 0, "b": 4}.get)
+    expected = list(transfer(table, f"--backbone={backbones[1]}")["backbones"].values())[1]
+    assert main(["transfer", f"--data={table}", f"--backbone={backbones[1]}", f"--workdir={tmp_path / 'other'}"]) == 0
+    difference = compare_runs(tmp_path / "other", tmp_path / "out").difference
+    assert difference.values == pytest.approx(expected["difference_from_first"])
+    assert difference.intervals["auc"] == pytest.approx(expected["difference_intervals"]["auc"], abs=0.04)
+    assert main(["compare", str(tmp_path / "other"), str(tmp_path / "out")]) == 0
+    assert "On the 40 cases that both runs scored" in capsys.readouterr().out
+    assert main(["compare", str(tmp_path / "cases"), str(tmp_path / "out")]) == 1
+
+
+def test_each_finding_gets_its_own_classifier_and_score(transfer, tmp_path):
+    labels = ["mass|fluid", "mass", "fluid", "No Finding"] * 10 + ["mass|rare"]
+    table = write_cases(tmp_path / "cases", labels, lift=lambda label: 50 * ("mass" in label))
+    metrics = transfer(table)["metrics"]
+    assert metrics["auc_mass"] == 1 and metrics["auc_fluid"] < 0.75 and "auc_rare" not in metrics
+    assert metrics["auc"] == pytest.approx((metrics["auc_mass"] + metrics["auc_fluid"]) / 2)
+    new = write_cases(tmp_path / "new", labels, seed=1, lift=lambda label: 50 * ("mass" in label))
+    results, predictions = predict(tmp_path, new)
+    assert results["metrics"]["auc_mass"] == 1 and "mass" in predictions[0]["prediction"].split("|")
+    assert compare_runs(tmp_path / "out", tmp_path / "out").first.overall.values["auc"] == pytest.approx(metrics["auc"])
+
+
+@pytest.mark.parametrize(("outcome", "metric"), [("grades", "quadratic_kappa"), ("continuous", "r2")])
+def test_grades_and_continuous_outcomes(transfer, tmp_path, outcome, metric):
+    labels = [8, 9, 10, 11] * 10
+    old, new = (write_cases(tmp_path / str(seed), labels, seed, lift=lambda label: 30 * (label - 8)) for seed in (0, 1))
+    value = transfer(old, f"--outcome={outcome}")["metrics"][metric]
+    assert value > 0.8 and predict(tmp_path, new)[0]["metrics"][metric] > 0.8
+    assert compare_runs(tmp_path / "out", tmp_path / "out").first.overall.values[metric] == pytest.approx(value)

@@ -1,0 +1,153 @@
+"""A fixed model on new cases: its predictions, and its scores where the cases have labels."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortho_jax import storage
+from ortho_jax.data import splits
+from ortho_jax.data.dataset import Dataset
+from ortho_jax.scoring.assessment import Assessment
+from ortho_jax.scoring.decision import Decision
+from ortho_jax.scoring.shortcuts import Shortcut
+from ortho_jax.transfer import checks, cues, prediction_table, results_file
+from ortho_jax.transfer.classifier import Classifier
+from ortho_jax.transfer.examples import Example, choose_examples
+from ortho_jax.transfer.targets import Targets, targets_of
+
+_CUE_FOLDS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Validation:
+    """What a fixed model says about some cases.
+
+    Attributes:
+      name: of the data.
+      data: all the cases.
+      predictions: of all the cases.
+      scored: the indices of those that have a label and are new to the model.
+      assessment: of those, or None if there are none.
+      thresholds: the model's, by class or finding.
+      unfamiliar: which cases are unlike the training set, or None if the model cannot tell.
+      trained_on: which cases, or their patients, the model was trained on.
+      same_ids: whether every case has a training patient's id. They are then scored, as ids may be reused.
+      record: what was stored with the classifier, such as its cross-validated scores.
+    """
+
+    name: str
+    data: Dataset
+    predictions: Assessment
+    scored: np.ndarray
+    assessment: Assessment | None
+    thresholds: dict[str, float]
+    shortcuts: dict[str, Shortcut]
+    subgroups: checks.Subgroups
+    examples: list[Example]
+    trained_on: np.ndarray
+    same_ids: bool = False
+    unfamiliar: np.ndarray | None = None
+    record: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def table(self) -> prediction_table.Columns:
+        """Returns the columns of predictions.csv."""
+        columns = prediction_table.unscored_table(self.data, self.predictions)
+        columns["unfamiliar"] = [""] * len(self.data) if self.unfamiliar is None else self.unfamiliar.astype(int).tolist()
+        columns["trained_on"] = self.trained_on.astype(int).tolist()
+        if self.predictions.known():
+            columns |= prediction_table.scored_table(self.data, self.predictions)
+            columns["scored"] = np.isin(np.arange(len(self.data)), self.scored).astype(int).tolist()
+        return columns
+
+    def results(self) -> dict[str, Any]:
+        """Returns the content of results.json."""
+        return {
+            "name": self.name,
+            "metrics": self.assessment.metrics if self.assessment else {},
+            "intervals": self.assessment.intervals if self.assessment else {},
+            **results_file.about_cases(self.data, self.predictions),
+            "num_scored": len(self.scored),
+            "num_unfamiliar": None if self.unfamiliar is None else int(self.unfamiliar.sum()),
+            "num_trained_on": int(self.trained_on.sum()),
+            "thresholds": self.thresholds,
+            **results_file.about_checks(self.shortcuts, self.subgroups),
+            "notes": self.data.notes,
+        }
+
+
+def data_name(source: storage.PathLike) -> str:
+    """Returns a short name for a data set: its folder, and its table unless that has the usual name."""
+    path = Path(source).expanduser()
+    if not path.exists():
+        return path.name
+    path = path.resolve()
+    if path.is_dir() or path.suffix == ".npz":
+        return path.stem
+    return path.parent.name if path.stem.casefold() in ("labels", "manifest") else f"{path.parent.name}/{path.stem}"
+
+
+def validate(classifier: Classifier, data: Dataset, name: str = "", subgroups: Sequence[str] = ()) -> Validation:
+    """Applies a classifier to cases from its `read`, and scores those with a label that it was not trained on."""
+    checks.check_subgroups(data, subgroups)
+    decisions, record = [head.decision for head in classifier.heads], classifier.record
+    targets = _targets_for(data, decisions, record)
+    applied = classifier.apply(data)
+    trained_on = np.isin(data.units, data.units[applied.trained_on])
+    with_known_id = np.isin(data.units, data.units[applied.patient_trained_on])
+    same_ids = bool(with_known_id.all() and not trained_on.all())
+    if not same_ids:
+        trained_on |= with_known_id
+    validation = assess_scores(name, data, targets, decisions, applied.scores, trained_on, subgroups)
+    return dataclasses.replace(validation, unfamiliar=applied.unfamiliar, same_ids=same_ids, record=record)
+
+
+def validate_logits(name: str, data: Dataset, logits: np.ndarray) -> Validation:
+    """Scores a trained network's logits of its test cases."""
+    decisions, nobody = [Decision.most_probable(data.classes)], np.zeros(len(data), bool)
+    return assess_scores(name, data, targets_of(data), decisions, [logits], nobody)
+
+
+def assess_scores(
+    name: str,
+    data: Dataset,
+    targets: Targets,
+    decisions: Sequence[Decision],
+    scores: Sequence[np.ndarray],
+    trained_on: np.ndarray,
+    subgroups: Sequence[str] = (),
+    seed: int = 0,
+) -> Validation:
+    """Returns the validation of a model that gave these scores, with an entry for each of its outcomes."""
+    predictions = targets.assess(decisions, scores, seed)
+    labelled = np.any([cases.is_known() for cases in predictions.outcomes], axis=0)
+    scored = np.flatnonzero(labelled & ~trained_on)
+    assessment, shortcuts, by_subgroup = None, {}, {}
+    if len(scored):
+        cases, assessment = data.take(scored), predictions.take(scored)
+        by_subgroup = checks.by_subgroup(cases, assessment, subgroups)
+        if (num_folds := min(_CUE_FOLDS, len(np.unique(cases.units)))) > 1:
+            folds = splits.assign_folds(targets.take(scored).strata(num_folds), cases.units, num_folds, seed)
+            shortcuts = cues.find_shortcuts(cases, assessment, folds)
+    thresholds = results_file.thresholds_by_name(decisions, targets.findings)
+    examples = choose_examples(data, predictions, scored) if assessment else []
+    return Validation(name, data, predictions, scored, assessment, thresholds, shortcuts, by_subgroup, examples, trained_on)
+
+
+def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[str, Any]) -> Targets:
+    """Returns the cases' labels in the classifier's terms. They are all unknown if the data has none."""
+    outcome, classes = record.get("outcome", "classes"), decisions[0].classes
+    labels: np.ndarray
+    if outcome == "continuous":
+        labels = np.full(len(data), np.nan) if data.values is None else data.values
+    elif outcome == "findings":
+        classes = tuple(decision.classes[1] for decision in decisions)
+        findings = data.with_classes(classes).findings if data.findings is not None else None
+        labels = np.full((len(data), len(classes)), -1) if findings is None else findings.astype(int)
+    else:
+        labels = data.with_classes(classes).labels
+    patients = data.patients if data.patients_known else None
+    focus = record.get("focus", 1 if len(classes) == 2 else None)
+    return Targets(labels, classes, patients, data.units, outcome, record.get("positive"), focus)
