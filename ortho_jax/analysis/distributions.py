@@ -12,7 +12,7 @@ _TOP_FEATURES = 5
 
 
 def density(values: np.ndarray, low: float, high: float) -> Curve:
-    """A Gaussian kernel density on a range, with Scott's bandwidth, reflected at the range's ends."""
+    """Returns a Gaussian kernel density on a range, with Scott's bandwidth, reflected at the range's ends."""
     counts, edges = np.histogram(values, _BINS, (float(low), float(high)))
     width = edges[1] - edges[0]
     bandwidth = np.std(values) * len(values) ** -0.2 if len(values) else 0
@@ -21,8 +21,11 @@ def density(values: np.ndarray, low: float, high: float) -> Curve:
 
 
 def class_densities(features: np.ndarray, labels: np.ndarray, classes: Sequence[str]) -> dict[str, dict[str, Curve]]:
-    """For each class, the densities of the features' means, of their standard deviations, and of the
-    values of the five features whose class means lie furthest apart."""
+    """Returns densities by title and class.
+
+    They are of the features' means, of their standard deviations, and of the values of the five features whose
+    class means lie furthest apart.
+    """
     groups = [features[labels == index] for index in range(len(classes))]
     means = [group.mean(0) for group in groups]
     samples = {"feature means": means, "feature standard deviations": [group.std(0) for group in groups]}
@@ -36,7 +39,7 @@ def class_densities(features: np.ndarray, labels: np.ndarray, classes: Sequence[
 
 
 def effective_rank(features: np.ndarray) -> float:
-    """exp of the entropy of the centred features' normalised singular values (Roy and Vetterli 2007).
+    """Returns exp of the entropy of the centred features' normalised singular values (Roy and Vetterli 2007).
 
     >>> round(effective_rank(np.eye(5)), 6)
     4.0

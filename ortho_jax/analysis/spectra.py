@@ -28,7 +28,7 @@ class Spectrum:
 def singular_values(
     kernel: ArrayLike, strides: PerAxis = 1, *, outputs: PerAxis = _GRID, dilation: PerAxis = 1, groups: int = 1
 ) -> np.ndarray:
-    """Those of the circular convolution with `outputs` positions per axis, largest first.
+    """Returns those of the circular convolution with `outputs` positions per axis, largest first.
 
     Where a stride skips inputs altogether, the zeros that this adds are left out.
 
@@ -54,7 +54,7 @@ def _stride_one(kernel: jax.Array, strides: tuple[int, ...], dilation: tuple[int
 
 
 def layer_spectra(params: Any, layers: Layers) -> dict[str, Spectrum]:
-    """Each layer's spectrum on 4 output positions per axis, or 1 where all positions are alike."""
+    """Returns each layer's spectrum on 4 output positions per axis, or 1 where all positions are alike."""
     penalties = layer_penalties(params, layers)
     spectra = {}
     for layer, stored in zip(layers, gather_kernels(params, layers), strict=True):

@@ -1,20 +1,30 @@
 """Trained weights, together with the architecture and preprocessing that they need."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
+from ortho_jax import models, storage
+from ortho_jax.backbones.encoder import MAX_IMAGE_SIZE as MAX_IMAGE_SIZE
+from ortho_jax.backbones.encoder import Encoder, checked_size
 from ortho_jax.errors import InputError, listing
-from ortho_jax.models.registry import create
+from ortho_jax.models.alexnet import AlexNet
+from ortho_jax.penalty.discovery import find_layers
+from ortho_jax.penalty.layers import Layers
 
 HEAD = "predictions"
-MAX_IMAGE_SIZE = 2048
+BACKBONE_NAME = "backbone.safetensors"
+SEEN_IMAGES = "seen_images"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,12 +46,13 @@ class Preprocessing:
 
 
 def to_unit_range(images: jax.Array) -> jax.Array:
+    """Returns uint8 images as float32 in [0, 1], and float images as they are."""
     return images.astype(jnp.float32) / (255 if images.dtype == jnp.uint8 else 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Backbone:
-    """A trained network.
+class Backbone(Encoder):
+    """A trained Flax network, built in or the user's own.
 
     Attributes:
       architecture: a name for `models.create`.
@@ -49,6 +60,7 @@ class Backbone:
       variables: "params" and any "batch_stats", as NumPy arrays.
       classes: the names of the head's outputs, where known.
       seen_images: the `Dataset.image_codes` of those that it was trained or validated on, where known.
+      reading: the `Preparation.to_json` of those images, where known.
     """
 
     architecture: str
@@ -57,25 +69,122 @@ class Backbone:
     preprocessing: Preprocessing
     classes: tuple[str, ...] = ()
     seen_images: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
+    reading: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def model(self) -> nn.Module:
+        """The Flax module."""
+        return models.create(self.architecture, **self.options)
 
     @property
-    def model(self) -> nn.Module:
-        return create(self.architecture, **self.options)
+    def size(self) -> int:  # type: ignore[override]
+        """The side of the images that it was trained on."""
+        return self.preprocessing.size
 
-    def at_size(self, size: int | None) -> "Backbone":
-        """The same network for images of another size; for 0 or None, its own."""
-        if size and not 0 < size <= MAX_IMAGE_SIZE:
-            raise InputError(f"The image size must be from 1 to {MAX_IMAGE_SIZE} px; got {size}.")
-        resized = dataclasses.replace(self.preprocessing, size=size or self.preprocessing.size)
+    @property
+    def stages(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Every stage but the last, which serves the classes that it was trained on and transfers worst."""
+        return self._family.stages[:-1] if self._family else ()
+
+    @property
+    def stem(self) -> str:  # type: ignore[override]
+        """The layer before the first stage, in a family that names one."""
+        return getattr(self._family, "stem_output", "")
+
+    @property
+    def min_size(self) -> int | None:  # type: ignore[override]
+        """The smallest side that it takes. A network that flattens its maps takes only its own."""
+        return self._family.min_size if self._family and not issubclass(self._family, AlexNet) else None
+
+    @property
+    def identity(self) -> str | None:  # type: ignore[override]
+        """The digest, or None for a user's module, whose code may change while its weights stay."""
+        return self.digest if self._family else None
+
+    @property
+    def source(self) -> str:  # type: ignore[override]
+        """The architecture."""
+        return self.architecture
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the weights, options and preprocessing. Saved classifiers hold it, so it must never change."""
+        architecture = self.architecture if self._family else ""  # A user's file may move.
+        size, mean, std = dataclasses.astuple(self.preprocessing)
+        hasher = hashlib.sha256(f"{architecture}Preprocessing({size=}, {mean=}, {std=})".encode())
+        hasher.update(repr(sorted(self.options.items())).encode())
+        for name, array in sorted(flatten(self.variables).items()):
+            hasher.update(name.encode())
+            hasher.update(np.ascontiguousarray(array).data)
+        return hasher.hexdigest()[:32]
+
+    @property
+    def _family(self) -> type[models.Network] | None:
+        return models.MODELS.get(self.architecture)
+
+    @functools.cached_property
+    def _variables_on_device(self) -> Any:
+        return jax.device_put(self.variables)
+
+    def encode(self, images: np.ndarray, layers: Sequence[str]) -> dict[str, jax.Array]:
+        """Returns the named layers' outputs. Layers past the last of them are not computed."""
+        preprocessing = dataclasses.replace(self.preprocessing, size=images.shape[1])
+        try:
+            return _outputs(self.model, preprocessing, tuple(layers), self._variables_on_device, images)
+        except flax.errors.ScopeParamShapeError as error:
+            raise InputError(f"This network cannot take {images.shape[1]} px images, only its own size.") from error
+
+    def layer_names(self) -> list[str]:
+        """Returns the name of every layer, in order of depth."""
+        return models.layer_names(self.model, self.size)
+
+    def convolutions(self) -> tuple[Any, Layers]:
+        """Returns the parameters, and the convolutions in order of depth."""
+        images = jax.ShapeDtypeStruct((1, self.size, self.size, 3), jnp.float32)
+        return self.variables["params"], find_layers(self.model, images, train=False)
+
+    def at_size(self, size: int | None) -> Self:
+        """Returns the same network for images of another side; for 0 or None, its own."""
+        resized = dataclasses.replace(self.preprocessing, size=checked_size(size or self.size))
         return dataclasses.replace(self, preprocessing=resized)
+
+    def export(self, path: Path) -> None:
+        """Writes the weights, architecture and preprocessing to one file."""
+        description = {
+            "kind": "backbone",
+            "architecture": self.architecture,
+            "options": dict(self.options),
+            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "classes": self.classes,
+            "reading": self.reading,
+        }
+        seen = {SEEN_IMAGES: self.seen_images} if len(self.seen_images) else {}
+        storage.write_arrays(path, flatten(self.variables) | seen, description)
+
+    def save(self, folder: Path, size: int) -> dict[str, Any]:
+        """Exports the network into a classifier's folder."""
+        self.export(folder / BACKBONE_NAME)
+        return {"file": BACKBONE_NAME, "digest": self.digest}
+
+    def matches(self, description: Mapping[str, Any]) -> bool:
+        """Returns whether `save` described these same weights."""
+        return description.get("digest") == self.digest
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _outputs(
+    model: nn.Module, preprocessing: Preprocessing, layers: tuple[str, ...], variables: Any, images: jax.Array
+) -> dict[str, jax.Array]:
+    return models.activations(model, variables, preprocessing(images), layers)
 
 
 def flatten(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns nested variables by their "/"-joined paths."""
     return traverse_util.flatten_dict(dict(variables), sep="/")
 
 
 def variable_shapes(model: nn.Module, size: int) -> dict[str, jax.ShapeDtypeStruct]:
-    """Each variable's shape by its "/"-joined path, at no cost."""
+    """Returns each variable's shape by its "/"-joined path, at no cost."""
     images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
     return flatten(jax.eval_shape(lambda x: model.init(jax.random.key(0), x, train=False), images))
 

@@ -1,6 +1,5 @@
 """The export: one file with a network's weights, architecture and preprocessing."""
 
-import dataclasses
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,25 +8,17 @@ from typing import Any
 import numpy as np
 
 from ortho_jax import models, storage
-from ortho_jax.backbones.backbone import Backbone, Preprocessing, fit_strictly, flatten, variable_shapes
-from ortho_jax.backbones.keras_weights import APPLICATIONS, load_keras
-from ortho_jax.backbones.timm_weights import RELEASES, load_timm
+from ortho_jax.backbones.backbone import SEEN_IMAGES, Backbone, Preprocessing, fit_strictly, variable_shapes
+from ortho_jax.backbones.keras_weights import load_keras
+from ortho_jax.backbones.timm_weights import load_timm
 from ortho_jax.errors import InputError
 
 EXPORT_NAME = "export.safetensors"
-_SEEN = "seen_images"
 
 
 def save_backbone(backbone: Backbone, path: storage.PathLike) -> None:
-    description = {
-        "kind": "backbone",
-        "architecture": backbone.architecture,
-        "options": dict(backbone.options),
-        "preprocessing": dataclasses.asdict(backbone.preprocessing),
-        "classes": backbone.classes,
-    }
-    seen = {_SEEN: backbone.seen_images} if len(backbone.seen_images) else {}
-    storage.write_arrays(Path(path), flatten(backbone.variables) | seen, description)
+    """Writes an export, which `load_backbone` opens."""
+    backbone.export(Path(path))
 
 
 def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
@@ -50,12 +41,19 @@ def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
         return load_timm(name, file)
     if name.startswith("keras/"):
         return load_keras(name.removeprefix("keras/"), file)
-    published = ", ".join([*RELEASES, *(f"keras/{name}" for name in APPLICATIONS)])
-    raise InputError(f"No backbone {str(source)!r}. Give a run's workdir, or one of: {published}.")
+    raise InputError(
+        f"No backbone {str(source)!r}. Give a run's workdir, or published weights such as timm/resnet50.a1_in1k "
+        "or keras/resnet50v2. The transfer and analyze commands also take your own function, as file.py:name."
+    )
+
+
+def is_published(source: str) -> bool:
+    """Returns whether `load_backbone` takes a source for published weights, rather than for a run."""
+    return source.startswith(("timm/", "keras/")) and not Path(source).exists()
 
 
 def source_identity(source: str) -> str:
-    """What tells one set of weights from another: a published name, or the hash of a local file."""
+    """Returns what tells one set of weights from another: a published name, or the hash of a local file."""
     path = Path(source.partition("@")[2] or source).expanduser()
     path = path / EXPORT_NAME if path.is_dir() else path
     if not (source and path.is_file()):
@@ -65,7 +63,7 @@ def source_identity(source: str) -> str:
 
 
 def backbone_labels(sources: Sequence[str]) -> list[str]:
-    """Short, distinct names for reports, without the folders that may name a person or a site."""
+    """Returns short, distinct names for reports, without the folders that may name a person or a site."""
     published = [source.partition("@")[0] for source in sources]
     labels = [name if name.startswith(("timm/", "keras/")) else Path(name).resolve().name for name in published]
     return [label if labels.count(label) == 1 else f"{label} ({index})" for index, label in enumerate(labels, 1)]
@@ -86,6 +84,7 @@ def _read_export(path: Path, module: str) -> Backbone:
     preprocessing = Preprocessing(stored["size"], tuple(stored["mean"]), tuple(stored["std"]))
     options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
     expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
-    seen = tensors.pop(_SEEN, np.zeros(0, np.uint64))
+    seen = tensors.pop(SEEN_IMAGES, np.zeros(0, np.uint64))
     variables = fit_strictly(tensors, expected, str(path))
-    return Backbone(architecture, options, variables, preprocessing, tuple(description["classes"]), seen)
+    classes = tuple(description["classes"])
+    return Backbone(architecture, options, variables, preprocessing, classes, seen, description.get("reading"))

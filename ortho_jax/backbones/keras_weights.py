@@ -30,7 +30,7 @@ _VARIABLES = {
 
 
 def load_keras(architecture: str, file: Path | None = None) -> Backbone:
-    """The application without its top, downloaded by Keras or from a local .h5 weights file."""
+    """Loads the application without its top, downloaded by Keras or from a local .h5 weights file."""
     application, _ = choose("Keras application", architecture, APPLICATIONS)
     os.environ.setdefault("KERAS_BACKEND", "jax")
     try:

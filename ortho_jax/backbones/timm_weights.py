@@ -1,6 +1,7 @@
 """ImageNet weights from timm's safetensors files, without PyTorch."""
 
 import dataclasses
+import difflib
 import itertools
 import logging
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from ortho_jax.backbones.backbone import HEAD, Backbone, Preprocessing, fit_strictly, variable_shapes
-from ortho_jax.errors import InputError, choose
+from ortho_jax.errors import InputError, listing
 from ortho_jax.models.inception import numbered
 from ortho_jax.models.registry import create
 
@@ -71,9 +72,35 @@ class _Release:
     options: dict[str, bool] = dataclasses.field(default_factory=dict)
 
 
+# timm's ImageNet-1k weights for each plain ResNet. Its files do not say what input they expect.
+_RESNET_TAGS = {
+    "resnet18": "a1 a2 a3 tv gluon fb_ssl_yfcc100m_ft fb_swsl_ig1b_ft",
+    "resnet26": "bt",
+    "resnet34": "a1 a2 a3 bt tv gluon ra4_e3600_r224",
+    "resnet50": "a1 a1h a2 a3 am b1k b2k bt c1 c2 d ra ram tv tv2 gluon fb_ssl_yfcc100m_ft fb_swsl_ig1b_ft",
+    "resnet101": "a1 a1h a2 a3 tv tv2 gluon",
+    "resnet152": "a1 a1h a2 a3 tv tv2 gluon",
+}
+
+
+def _resnet_preprocessing(architecture: str, tag: str) -> Preprocessing:
+    if tag == "ra4_e3600_r224":
+        return Preprocessing(224)
+    if tag == "a3":
+        return dataclasses.replace(IMAGENET_PREPROCESSING, size=160)
+    if tag == "tv2" or (architecture, tag) == ("resnet50", "a1h"):
+        return dataclasses.replace(IMAGENET_PREPROCESSING, size=176)
+    return IMAGENET_PREPROCESSING
+
+
 RELEASES = {
-    "timm/resnet18.a1_in1k": _Release("resnet18", _resnet_layer),
-    "timm/resnet50.a1_in1k": _Release("resnet50", _resnet_layer),
+    **{
+        f"timm/{architecture}.{tag}_in1k": _Release(
+            architecture, _resnet_layer, _resnet_preprocessing(architecture, tag)
+        )
+        for architecture, tags in _RESNET_TAGS.items()
+        for tag in tags.split()
+    },
     "timm/densenet121.tv_in1k": _Release("densenet121", _densenet_layer),
     "timm/inception_resnet_v2.tf_in1k": _Release(
         "inception_resnet_v2", _inception_resnet_layers().__getitem__, Preprocessing(299), {"norm_scale": True}
@@ -82,8 +109,13 @@ RELEASES = {
 
 
 def load_timm(name: str, file: Path | None = None) -> Backbone:
-    """The named release, from the Hugging Face hub or from a local copy of its model.safetensors."""
-    release = choose("timm model", name, RELEASES)
+    """Loads the named release from the Hugging Face hub, or from a local copy of its model.safetensors."""
+    if name not in RELEASES:
+        raise InputError(
+            f"Unknown timm model {name!r}. The nearest are {listing(difflib.get_close_matches(name, RELEASES, 4, 0))}. "
+            "Any other works as your own function, with --backbone=file.py:name."
+        )
+    release = RELEASES[name]
     file = file or _download(name)
     try:
         stored = safetensors.numpy.load_file(file)

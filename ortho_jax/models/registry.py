@@ -2,10 +2,7 @@
 
 import collections
 import dataclasses
-import pkgutil
-import runpy
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -16,8 +13,9 @@ from ortho_jax.models.alexnet import AlexNet, ZFNet
 from ortho_jax.models.densenet import DenseNet121
 from ortho_jax.models.inception import InceptionResNetV2, InceptionV3
 from ortho_jax.models.network import Network
-from ortho_jax.models.resnet import ResNet18, ResNet20, ResNet50
+from ortho_jax.models.resnet import ResNet18, ResNet20, ResNet26, ResNet34, ResNet50, ResNet101, ResNet152
 from ortho_jax.models.resnet_v2 import Plain50, ResNet50V2
+from ortho_jax.user_code import import_object
 
 MODELS: dict[str, type[Network]] = {
     "resnet20": ResNet20,
@@ -27,7 +25,11 @@ MODELS: dict[str, type[Network]] = {
     "inception_v3": InceptionV3,
     "inception_resnet_v2": InceptionResNetV2,
     "resnet18": ResNet18,
+    "resnet26": ResNet26,
+    "resnet34": ResNet34,
     "resnet50": ResNet50,
+    "resnet101": ResNet101,
+    "resnet152": ResNet152,
     "alexnet": AlexNet,
     "zfnet": ZFNet,
 }
@@ -55,14 +57,7 @@ def create(name: str, num_classes: int = 10, **options: Any) -> nn.Module:
 
 
 def _import_class(name: str) -> Any:
-    source, _, attribute = name.rpartition(":")
-    try:
-        if source.endswith(".py"):
-            found = runpy.run_path(str(Path(source).expanduser()))[attribute]
-        else:
-            found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, KeyError, FileNotFoundError) as error:
-        raise InputError(f"Cannot import the model {name}: {type(error).__name__}: {error}") from error
+    found = import_object(name)
     if not (isinstance(found, type) and issubclass(found, nn.Module)):
         raise InputError(f"{name} is not a Flax Linen module class.")
     return found

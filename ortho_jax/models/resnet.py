@@ -9,15 +9,18 @@ class ResNet18(Network):
     """Two 3x3 convolutions to a block."""
 
     stages = ("layer1", "layer2", "layer3", "layer4")
+    stem_output: ClassVar[str] = "maxpool"
     channels: ClassVar[tuple[int, ...]] = (64, 128, 256, 512)
     depths: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
     bottleneck: ClassVar[bool] = False
 
     def stem(self, net: Builder, x: Array) -> Array:
+        """Returns the maps that enter the first stage, at a quarter of the image's side."""
         x = net.relu(net.norm(net.conv(x, "conv1", 64, 7, 2, padding=3), "bn1"), "act1")
         return net.max_pool(x, "maxpool", padding=1)
 
     def body(self, net: Builder, x: Array) -> Array:
+        """Returns the global average of the last stage's maps."""
         x = self.stem(net, x)
         for stage, (channels, depth) in enumerate(zip(self.channels, self.depths, strict=True), 1):
             for block in range(depth):
@@ -43,6 +46,12 @@ class ResNet18(Network):
         return net.relu(x + y, name)
 
 
+class ResNet34(ResNet18):
+    """ResNet18's blocks, as many as ResNet50 has."""
+
+    depths = (3, 4, 6, 3)
+
+
 class ResNet50(ResNet18):
     """Bottleneck blocks that stride in their 3x3 convolution."""
 
@@ -50,12 +59,32 @@ class ResNet50(ResNet18):
     bottleneck = True
 
 
+class ResNet26(ResNet50):
+    """ResNet50's blocks, two to a stage."""
+
+    depths = (2, 2, 2, 2)
+
+
+class ResNet101(ResNet50):
+    """ResNet50 with a longer third stage."""
+
+    depths = (3, 4, 23, 3)
+
+
+class ResNet152(ResNet50):
+    """ResNet50 with longer second and third stages."""
+
+    depths = (3, 8, 36, 3)
+
+
 class ResNet20(ResNet18):
     """The small CIFAR-10 network, with projection shortcuts."""
 
     stages = ("layer1", "layer2", "layer3")  # type: ignore[assignment]
+    stem_output = "act1"
     channels = (16, 32, 64)
     depths = (3, 3, 3)
 
     def stem(self, net: Builder, x: Array) -> Array:
+        """Returns the maps that enter the first stage, at the image's full side."""
         return net.relu(net.norm(net.conv(x, "conv1", 16, 3), "bn1"), "act1")

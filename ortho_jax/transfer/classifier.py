@@ -1,117 +1,245 @@
 """The final classifier: stored without pickle, with all that it needs in one folder."""
 
 import dataclasses
-import logging
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import softmax
 
 from ortho_jax import storage
-from ortho_jax.backbones.export import load_backbone, save_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.preparation import Preparation
 from ortho_jax.data.sources import read
-from ortho_jax.errors import InputError, listing
-from ortho_jax.transfer.features import FeatureExtractor, weights_digest
-from ortho_jax.transfer.linear import Linear
+from ortho_jax.data.spelling import text_key
+from ortho_jax.errors import InputError
+from ortho_jax.scoring.decision import Decision
+from ortho_jax.transfer.familiarity import Familiarity
+from ortho_jax.transfer.features.cases import CaseFeatures, Layout
+from ortho_jax.transfer.recipes.blocks import Features
+from ortho_jax.transfer.recipes.linear import Linear
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:  # A classifier of a table needs no JAX.
+    from ortho_jax.backbones.sources import Source
+    from ortho_jax.transfer.features.extractor import FeatureExtractor
 
 CLASSIFIER_NAME = "classifier.safetensors"
-BACKBONE_NAME = "backbone.safetensors"
+
+_NO_CODES = np.zeros(0, np.uint64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """The model of one outcome. A classifier of several findings has a head for each, named after it."""
+
+    name: str
+    model: Any
+    decision: Decision
+
+
+@dataclasses.dataclass(frozen=True)
+class Applied:
+    """What a classifier makes of new cases. Each array has a row for each case.
+
+    Attributes:
+      scores: for each head, the scores that its decision takes.
+      unfamiliar: whether a case is unlike the training cases. None if the classifier cannot tell.
+      trained_on: whether its content was among the training cases, of the classifier or of its backbone.
+      patient_trained_on: whether a training case had the same patient id.
+    """
+
+    scores: list[np.ndarray]
+    unfamiliar: np.ndarray | None
+    trained_on: np.ndarray
+    patient_trained_on: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    """A feature extractor, or the names of ready-made features, and a calibrated linear model.
+    """The whole way from a user's files to predictions.
 
     Attributes:
-      options: the intensity rules that the training images got.
-      regions: whether the training images were cut out by masks or boxes.
+      preparation: how the training cases were read.
+      features: how they became features.
+      record: what else the run wanted kept, such as its scores. JSON must be able to hold it.
+      training_cases: hashes of the training cases' content.
+      training_patients: hashes of their patient ids.
     """
 
-    classes: tuple[str, ...]
-    model: Linear
-    calibration: Linear
-    extractor: FeatureExtractor | None
-    feature_names: tuple[str, ...]
-    options: ReadOptions
-    regions: bool
+    preparation: Preparation
+    features: CaseFeatures
+    heads: tuple[Head, ...]
+    familiarity: Familiarity | None = None
+    record: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    training_cases: np.ndarray = dataclasses.field(default_factory=_NO_CODES.copy, repr=False)
+    training_patients: np.ndarray = dataclasses.field(default_factory=_NO_CODES.copy, repr=False)
 
-    def read(self, source: storage.PathLike, path_column: str = "", image_root: str = "") -> Dataset:
-        """Reads new images as the training images were read."""
-        data = read(
-            source, dataclasses.replace(self.options, path_column=path_column, image_root=image_root), labelled=False
+    @classmethod
+    def fitted(
+        cls,
+        reader: CaseFeatures,
+        features: Features,
+        data: Dataset,
+        heads: Sequence[Head],
+        record: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Returns the classifier whose `heads` were fitted on `features`, which `reader` made of `data`."""
+        cases = np.unique(data.image_codes())
+        if data.feature_names and len(cases) < 0.99 * len(data):
+            cases = _NO_CODES  # Rows that repeat, such as a few ages, do not identify a case.
+        patients = np.unique(_patient_codes(data)) if data.patients_known else _NO_CODES
+        familiarity = Familiarity.fit(features, data.units)
+        return cls(data.preparation, reader, tuple(heads), familiarity, record or {}, cases, patients)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of the classes or of the findings; none for a continuous outcome."""
+        if len(self.heads) > 1:
+            return tuple(head.name for head in self.heads)
+        return self.heads[0].decision.classes
+
+    def read(self, source: storage.PathLike, options: ReadOptions | None = None, **fields: Any) -> Dataset:
+        """Reads new cases as the training cases were read, with their labels if they have any.
+
+        `options`, or its `fields` such as `path_column`, say where the new cases' files and labels are.
+        """
+        options = dataclasses.replace(options or ReadOptions(), **fields)
+        return read(source, options, labelled=None, preparation=self.preparation)
+
+    def apply(self, data: Dataset) -> Applied:
+        """Scores cases from `read`, and checks them against the training cases."""
+        features = self.features.transform(data)
+        trained_on = np.isin(data.image_codes(), self.training_cases)
+        if self.features.extractor:
+            trained_on |= np.isin(data.image_codes(), self.features.extractor.encoder.seen_images)
+        return Applied(
+            scores=[head.model(features) for head in self.heads],
+            unfamiliar=self.familiarity.unfamiliar(features) if self.familiarity else None,
+            trained_on=trained_on,
+            patient_trained_on=np.isin(_patient_codes(data), self.training_patients) & data.patients_known,
         )
-        if self.regions and not data.regions:
-            raise InputError(
-                "This classifier learnt from cut-out regions. Give a table with masks or boxes as the data."
-            )
-        if data.options.modality != self.options.modality:
-            kinds = {"": "8-bit or mixed", "ct": "CT", "other": "deep, but not CT"}
-            old, new = kinds[self.options.modality], kinds[data.options.modality]
-            log.warning("The training images were %s, and these are %s. Predictions may not hold.", old, new)
-        return data
 
     def predict(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-        """Class names by the rule that was cross-validated, and probabilities with a column per class.
+        """Returns each case's prediction, and its probabilities with a column for each of `classes`.
 
-        The probabilities assume the training set's mix of classes. The default rule weights classes
-        equally, so near the boundary it can name a rare class that is not the most probable one.
+        A prediction is a class name, the value of a continuous outcome, or a 1 or 0 for each finding.
         """
-        scores = self.model(self._features(data))
-        return np.array(self.classes)[scores.argmax(1)], softmax(self.calibration(scores), axis=1)
-
-    def _features(self, data: Dataset) -> np.ndarray:
-        if self.extractor is not None:
-            return self.extractor.transform(data)
-        missing = [name for name in self.feature_names if name not in data.feature_names]
-        if missing:
-            raise InputError(f"This classifier takes a table of features, and the data lacks {listing(missing)}.")
-        return data.features[:, [data.feature_names.index(name) for name in self.feature_names]]
+        features = self.features.transform(data)
+        predictions, probabilities = [], []
+        for head in self.heads:
+            scores = head.model(features)
+            predictions.append(head.decision.predict(scores))
+            probabilities.append(head.decision.probabilities(scores))
+        if len(self.heads) > 1:
+            return np.column_stack(predictions), np.column_stack([own[:, 1] for own in probabilities])
+        return np.array(self.classes)[predictions[0]] if self.classes else predictions[0], probabilities[0]
 
     def save(self, folder: Path) -> None:
-        extractor = None
-        if self.extractor is not None:
-            backbone = self.extractor.fit().backbone_
-            save_backbone(backbone, folder / BACKBONE_NAME)
-            extractor = {"backbone": weights_digest(backbone), "settings": self.extractor.settings()}
-        arrays = {
-            f"{part}/{name}": array
-            for part in ("model", "calibration")
-            for name, array in vars(getattr(self, part)).items()
-            if array is not None
+        """Writes classifier.safetensors, and the backbone's weights beside it if they are not the user's code."""
+        arrays = {"training_cases": self.training_cases, "training_patients": self.training_patients}
+        if self.familiarity:
+            arrays |= self.familiarity.to_arrays()
+        for index, head in enumerate(self.heads):
+            if not isinstance(head.model, Linear):
+                raise InputError("Only a linear model can be saved, and this recipe's is not.")
+            arrays |= {f"heads/{index}/{name}": array for name, array in vars(head.model).items() if array is not None}
+        assert self.features.layout is not None
+        description = {
+            "preparation": self.preparation.to_json(),
+            "layout": dataclasses.asdict(self.features.layout),
+            "extractor": _save_extractor(self.features.extractor, folder) if self.features.extractor else None,
+            "heads": [{"name": head.name, "decision": head.decision.to_json()} for head in self.heads],
+            "record": self.record,
         }
-        rules = {name: getattr(self.options, name) for name in ("modality", "window", "magnification")}
-        description = {"classes": self.classes, "feature_names": self.feature_names, "regions": self.regions}
-        storage.write_arrays(folder / CLASSIFIER_NAME, arrays, description | {"extractor": extractor, "options": rules})
+        storage.write_arrays(folder / CLASSIFIER_NAME, arrays, description)
 
 
-def load_classifier(folder: storage.PathLike, module: str = "") -> Classifier:
-    """Opens the workdir of a transfer, wherever it now lies. `module` is as in `load_backbone`."""
+def load_classifier(folder: storage.PathLike, module: "Source" = "") -> Classifier:
+    """Opens the workdir of a transfer or of a training run, wherever it now lies.
+
+    Opening a file never runs code. So if the backbone is your own function, `Encoder` or Flax module, give it
+    again as `module`, in the form "file.py:name". A function or an `Encoder` can also be passed itself.
+    """
     folder = Path(folder).expanduser()
     if not (folder / CLASSIFIER_NAME).is_file():
-        raise InputError(f"{folder} holds no {CLASSIFIER_NAME}. Give the workdir of a finished transfer.")
+        return _from_training_run(folder, str(module))
     arrays, description = storage.read_arrays(folder / CLASSIFIER_NAME)
-    extractor = None
-    if stored := description["extractor"]:
-        if not (folder / BACKBONE_NAME).is_file():
-            raise InputError(f"{folder} lacks {BACKBONE_NAME}, which must move with the classifier.")
-        backbone = load_backbone(folder / BACKBONE_NAME, module)
-        if weights_digest(backbone) != stored["backbone"]:
-            raise InputError(f"{folder / BACKBONE_NAME} is not the network that this classifier was fitted on.")
-        extractor = FeatureExtractor(backbone, **stored["settings"])
-    model, calibration = (
-        Linear(arrays[f"{part}/weights"], arrays[f"{part}/intercept"], arrays.get(f"{part}/bounds"))
-        for part in ("model", "calibration")
-    )
+    if "heads" not in description:
+        arrays, description = _upgraded(arrays, description)
+    heads = []
+    for index, stored in enumerate(description["heads"]):
+        prefix = f"heads/{index}/"
+        model = Linear(**{name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)})
+        heads.append(Head(stored["name"], model, Decision.from_json(stored["decision"])))
+    layout = Layout.from_json(description["layout"])
+    extractor = _load_extractor(description["extractor"], folder, module) if description["extractor"] else None
     return Classifier(
-        tuple(description["classes"]),
-        model,
-        calibration,
-        extractor,
-        tuple(description["feature_names"]),
-        ReadOptions(**description["options"]),
-        description["regions"],
+        Preparation.from_json(description["preparation"]),
+        CaseFeatures(extractor, [covariate.name for covariate in layout.covariates], layout),
+        tuple(heads),
+        Familiarity.from_arrays(arrays),
+        description["record"],
+        arrays.get("training_cases", _NO_CODES),
+        arrays.get("training_patients", _NO_CODES),
     )
+
+
+def _save_extractor(extractor: "FeatureExtractor", folder: Path) -> dict[str, Any]:
+    encoder = extractor.encoder.save(folder, extractor.views()[0].size)
+    return {"encoder": encoder, "settings": {"image_size": extractor.image_size, "pooling": extractor.pooling}}
+
+
+def _load_extractor(stored: Mapping[str, Any], folder: Path, module: "Source") -> "FeatureExtractor":
+    from ortho_jax.backbones.sources import restore_encoder
+    from ortho_jax.transfer.features.extractor import FeatureExtractor
+
+    return FeatureExtractor(restore_encoder(stored["encoder"], folder, module), **stored["settings"])
+
+
+def _upgraded(arrays: dict[str, np.ndarray], old: dict[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Returns the content of a classifier from release 0.1 in today's form."""
+    decision = Decision.released(old["classes"], arrays["calibration/weights"], arrays["calibration/intercept"])
+    extractor = old["extractor"]
+    if extractor:
+        extractor = extractor | {"encoder": {"file": "backbone.safetensors", "digest": extractor["backbone"]}}
+    description = {
+        "preparation": {"options": old["options"], "regions": old["regions"]},
+        "layout": dataclasses.asdict(Layout(table_columns=old["feature_names"])),
+        "extractor": extractor,
+        "heads": [{"name": "", "decision": decision.to_json()}],
+        "record": {},
+    }
+    return {name.replace("model/", "heads/0/"): array for name, array in arrays.items()}, description
+
+
+def _from_training_run(folder: Path, module: str) -> Classifier:
+    """Returns a run's exported network as a classifier, with its own last layer as the head."""
+    from ortho_jax.backbones.export import EXPORT_NAME, load_backbone
+    from ortho_jax.transfer.features.extractor import FeatureExtractor
+
+    if not (folder / EXPORT_NAME).is_file():
+        raise InputError(
+            f"{folder} holds no {CLASSIFIER_NAME} or {EXPORT_NAME}. "
+            "Give the workdir of a finished transfer or training run."
+        )
+    backbone = load_backbone(folder, module)
+    count = len(backbone.classes)
+    head = Head("", Linear(np.eye(count), np.zeros(count)), Decision.most_probable(backbone.classes))
+    features = CaseFeatures(FeatureExtractor(backbone, pooling="logits"), layout=Layout())
+    return Classifier(Preparation.from_json(backbone.reading or _released_reading(folder)), features, (head,))
+
+
+def _released_reading(folder: Path) -> dict[str, Any]:
+    """Returns the intensity rules of a run from release 0.1, whose export does not hold them."""
+    fields = storage.read_json(folder / "config.json")["config"]["data"] if (folder / "config.json").is_file() else {}
+    options = {name: fields[name] for name in ("modality", "window", "magnification") if name in fields}
+    return {"options": options, "regions": False}
+
+
+def _patient_codes(data: Dataset) -> np.ndarray:
+    """Returns a 64-bit hash of each case's patient id, whatever its letter case or leading zeros."""
+    keys = [re.sub(r"^0+(?=\d+$)", "", text_key(patient)) for patient in data.patients.tolist()]
+    return np.array([int(hashlib.sha256(key.encode()).hexdigest()[:16], 16) for key in keys], np.uint64)

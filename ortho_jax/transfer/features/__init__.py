@@ -1,0 +1,5 @@
+"""From a `Dataset` and an `Encoder` to named blocks of features."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,5 @@
+"""Recipes: scikit-learn estimators that make every choice on inner folds. Nothing here imports JAX."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,12 @@
+from .base import Fit as Fit
+from .base import InnerFolds as InnerFolds
+from .base import RecipeClassifier as RecipeClassifier
+from .blocks import Block as Block
+from .blocks import Features as Features
+from .linear import Linear as Linear
+from .recipe import Recipe as Recipe
+from .registry import RECIPES as RECIPES
+from .ridge import BlockRidgeClassifier as BlockRidgeClassifier
+from .ridge import BlockRidgeRegressor as BlockRidgeRegressor
+from .standardized import StandardizedClassifier as StandardizedClassifier
+from .svm import TwoSvmClassifier as TwoSvmClassifier
