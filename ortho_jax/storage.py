@@ -1,19 +1,16 @@
-"""Files that survive a crash: atomic writes, versioned formats, and one process to a workdir."""
+"""Files that survive a crash: atomic writes and versioned formats."""
 
-import contextlib
 import csv
 import io
 import json
 import os
 import re
-import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import platformdirs
 import safetensors
@@ -108,50 +105,3 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if description.pop("checksum") != checksum(arrays.values()):
         raise InputError(f"{path} is damaged: its checksum does not match.")
     return arrays, description
-
-
-@contextlib.contextmanager
-def claim(workdir: Path) -> Iterator[None]:
-    """Holds a workdir for this process. The system lets go of the lock if the process dies."""
-    workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"Another run is using {workdir}. Wait for it, or choose another --workdir.") from error
-    with held:
-        yield
-
-
-@contextlib.contextmanager
-def fresh_results(workdir: Path, overwrite: bool, mark: str) -> Iterator[None]:
-    """Claims a workdir that holds no finished work, or with `overwrite`, work that has the key `mark`."""
-    with claim(workdir):
-        results = workdir / "results.json"
-        if (workdir / "checkpoints").exists() or (results.exists() and mark not in read_json(results)):
-            raise InputError(f"{workdir} holds the work of another command. Choose another --workdir.")
-        if results.exists() and not overwrite:
-            raise InputError(f"{workdir} holds finished results. Choose another --workdir, or pass --overwrite.")
-        yield
-
-
-@contextlib.contextmanager
-def staged(workdir: Path, optional: Sequence[str] = ()) -> Iterator[Path]:
-    """A folder whose files enter a claimed workdir once all are written, so a failure keeps the earlier ones.
-
-    Of the files that match an `optional` pattern, the workdir loses those that were not written this time.
-    """
-    folder = workdir / ".partial"
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        yield folder
-        for path in [path for pattern in ("results.json", *optional) for path in workdir.glob(pattern)]:
-            path.unlink()
-        # results.json comes last, because it marks the other files as whole.
-        for path in sorted(folder.rglob("*"), key=lambda path: (path.name == "results.json", path)):
-            target = workdir / path.relative_to(folder)
-            if path.is_dir():
-                target.mkdir(exist_ok=True)
-            else:
-                path.replace(target)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

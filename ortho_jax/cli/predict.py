@@ -36,7 +36,9 @@ def run(arguments: argparse.Namespace) -> None:
         workdir = None
         if arguments.workdir:
             names = ("predictions.csv", "report.html", "results.json")
-            workdir = stack.enter_context(open_workdir(arguments.workdir, "predict", names, overwrite=arguments.overwrite))
+            workdir = stack.enter_context(
+                open_workdir(arguments.workdir, "predict", names, overwrite=arguments.overwrite)
+            )
         classifier = load_classifier(arguments.model, arguments.module)
         data = classifier.read(arguments.data, path_column=arguments.path_column, image_root=arguments.image_root)
         validation = validate(classifier, data, data_name(arguments.data), arguments.subgroups)

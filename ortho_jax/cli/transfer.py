@@ -23,7 +23,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_subgroups(parser: argparse.ArgumentParser) -> None:
     """Declares --subgroups."""
-    parser.add_argument("--subgroups", type=names, default=(), metavar="A,B", help="columns whose values to score apart")
+    parser.add_argument(
+        "--subgroups", type=names, default=(), metavar="A,B", help="columns whose values to score apart"
+    )
 
 
 def names(text: str) -> tuple[str, ...]:

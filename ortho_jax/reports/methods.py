@@ -31,7 +31,9 @@ def methods(result: TransferResult) -> str:
             "it changes no prediction and no rank."
         )
     if settings.sensitivity:
-        parts.append(f"Each fold's threshold was fixed on its inner folds for a sensitivity of {settings.sensitivity:g}.")
+        parts.append(
+            f"Each fold's threshold was fixed on its inner folds for a sensitivity of {settings.sensitivity:g}."
+        )
     parts += [
         "Metrics were computed on the pooled out-of-fold predictions.",
         f"{interval_method(data.patients_known)} Its variance was raised to allow for refitting.",
@@ -45,7 +47,9 @@ def methods(result: TransferResult) -> str:
     if result.sites:
         parts.append("Each site was also left out in turn, and scored by a model of the others.")
     if result.test:
-        parts.append(f"The model fitted on all of these was then tested once on {len(result.test.data)} held-out cases.")
+        parts.append(
+            f"The model fitted on all of these was then tested once on {len(result.test.data)} held-out cases."
+        )
     return " ".join([*parts, software()])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import matplotlib
 import numpy as np
@@ -71,9 +72,16 @@ def _square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     return figure, figure.add_axes((0.18, 0.14, 0.79, 0.83), xlabel=xlabel, ylabel=ylabel)
 
 
-def _draw(axes: Axes, lines: Mapping[str, curves.Curve], legend_at: str, marker: str = "") -> None:
+def _draw(
+    axes: Axes,
+    lines: Mapping[str, curves.Curve],
+    legend_at: Literal["lower right", "upper left", "upper right"],
+    marker: str = "",
+) -> None:
     styles = figures.styles_for(lines)
-    drawn = [axes.plot(*line, linewidth=1.6, marker=marker, markersize=4, **styles[name])[0] for name, line in lines.items()]
+    drawn = [
+        axes.plot(*line, linewidth=1.6, marker=marker, markersize=4, **styles[name])[0] for name, line in lines.items()
+    ]
     if len(lines) > 1:
         names = [name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…" for name in lines]
         axes.legend(drawn, names, loc=legend_at, frameon=False, fontsize=8, handlelength=1.2, labelspacing=0.3)

@@ -142,7 +142,9 @@ def shortcut_table(shortcuts: Mapping[str, Shortcut]) -> list[Block]:
         scores = Scores({"auc": shortcut.auc}, {"auc": shortcut.interval})
         cell = with_interval(scores, "auc", 2) if shortcut.varies else "the same in every case"
         rows.append([name, cell, "predicts the label" if shortcut.predicts else ""])
-    explanation = "Each of these trivial cues was cross-validated alone. An AUC of 0.5 or less means that it tells nothing."
+    explanation = (
+        "Each of these trivial cues was cross-validated alone. An AUC of 0.5 or less means that it tells nothing."
+    )
     return [explanation, Table(["Cue", "AUC (95% interval)", ""], rows)] if rows else []
 
 

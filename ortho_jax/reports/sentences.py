@@ -40,7 +40,9 @@ def result(assessment: Assessment, setting: str) -> str:
     sentences = [f"{setting}, the model reached {reached}{averaged}."]
     if {"sensitivity", "specificity"} <= set(scores.values):
         found, cleared = scores.values["sensitivity"], scores.values["specificity"]
-        sentences.append(f"It found {found:.0%} of the {assessment.focus_name} cases and cleared {cleared:.0%} of the others.")
+        sentences.append(
+            f"It found {found:.0%} of the {assessment.focus_name} cases and cleared {cleared:.0%} of the others."
+        )
     low, high = scores.intervals[main]
     verdict = "which is better than chance" if low > _CHANCE[main] else "so it is not shown to be better than chance"
     sentences.append(

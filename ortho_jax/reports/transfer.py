@@ -82,8 +82,8 @@ def _scores(result: TransferResult) -> list[Block]:
     rule = sentences.rule(main, result.thresholds)
     if result.settings.sensitivity:
         rule.append(
-            f"That is the saved classifier's threshold, for a sensitivity of {result.settings.sensitivity:g}. Each fold "
-            "fixed its own, which predictions.csv shows."
+            f"That is the saved classifier's threshold, for a sensitivity of {result.settings.sensitivity:g}. Each "
+            "fold fixed its own, which predictions.csv shows."
         )
     elif main.focus_name and main.targets.positive is None:
         rule.append(f"Sensitivity refers to {main.focus_name}; the flag --positive chooses the class.")

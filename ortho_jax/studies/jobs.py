@@ -15,16 +15,17 @@ from ortho_jax.analysis.similarity import feature_similarity
 from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.penalty.layers import Patterns, select_names
-from ortho_jax.scoring import metrics
+from ortho_jax.scoring import intervals
 from ortho_jax.scoring.curves import roc_curve
+from ortho_jax.scoring.predictions import Predictions
 from ortho_jax.studies.inputs import NotRun
 from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
 from ortho_jax.training.overrides import override
-from ortho_jax.transfer import evaluation
+from ortho_jax.transfer.evaluation import cross_validate
 from ortho_jax.transfer.features import FeatureExtractor, unseen_by
-from ortho_jax.transfer.recipes import RECIPES
-from ortho_jax.transfer.run import targets_of
+from ortho_jax.transfer.recipes import RECIPES, Features
+from ortho_jax.transfer.targets import plan_folds, targets_of
 from ortho_jax.transfer.texture import texture_features
 
 Result = dict[str, Any]
@@ -43,7 +44,9 @@ def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Res
     labels, probabilities, index = (
         np.concatenate([t[key] for t in tests]) for key in ("label", "probabilities", "index")
     )
-    scores = metrics.score(labels, probabilities.argmax(1), probabilities, data.units[index], data.classes).values
+    scores = intervals.measure(
+        Predictions(data.classes, labels, probabilities.argmax(1), probabilities, data.units[index])
+    )
     history = read_history(runs[min(runs)])
     curves: dict[str, Any] = {"training_accuracy": [record["accuracy"] for record in history]}
     if "validation_accuracy" in history[0]:
@@ -67,13 +70,12 @@ def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: i
     elif seen := len(data) - len(unseen_by([extractor], data)):
         raise NotRun(f"the network has trained on {seen} of these images or their patients")
     else:
-        pooling = "stages" if RECIPES[recipe].rich_features else "final"
-        features = FeatureExtractor(extractor, pooling=pooling, cache=True).transform(data)
+        features = FeatureExtractor(extractor, pooling=RECIPES[recipe].pooling, cache=True).transform(data)
     targets = targets_of(data)
-    folds = evaluation.plan_folds(targets, num_folds, seed)
-    scores = evaluation.cross_validate(features, targets, RECIPES[recipe], folds, seed).metrics
+    folds = plan_folds(targets, num_folds, seed)
+    scores = cross_validate(Features.plain(features), targets, RECIPES[recipe], folds, seed).metrics
     return {
-        "metrics": {name: scores[name] for name in (*metrics.HEADLINE, "features_retained") if name in scores},
+        "metrics": {name: scores[name] for name in (*intervals.HEADLINE, "features_retained") if name in scores},
         "curves": {},
     }
 

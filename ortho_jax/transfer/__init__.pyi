@@ -3,8 +3,10 @@ from .classifier import load_classifier as load_classifier
 from .comparison import compare_runs as compare_runs
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .features import CaseFeatures as CaseFeatures
 from .features import FeatureExtractor as FeatureExtractor
 from .recipes import RECIPES as RECIPES
+from .recipes import Features as Features
 from .run import Settings as Settings
 from .run import run_transfer as run_transfer
 from .validation import validate as validate

@@ -107,5 +107,7 @@ class Refits:
         for k, own_models in zip(possible, zip(*models, strict=True), strict=True):
             pairs = zip(own_models, outcomes, strict=True)
             predictions = tuple(predict_with(model, self.features, own, tested[k]) for model, own in pairs)
-            results[k] = Assessment(predictions, self.targets.findings, self.targets.take(tested[k]).patients, self.seed)
+            results[k] = Assessment(
+                predictions, self.targets.findings, self.targets.take(tested[k]).patients, self.seed
+            )
         return results

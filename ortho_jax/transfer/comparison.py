@@ -109,4 +109,6 @@ def _assessment(run: _Run, units: np.ndarray, seed: int) -> Assessment:
     else:
         outcomes = [Predictions((), numbers("label"), numbers("prediction"), np.zeros((len(units), 0)), units)]
     findings = run.classes if run.outcome == "findings" else ()
-    return Assessment(tuple(dataclasses.replace(own, instability=instability) for own in outcomes), findings, None, seed)
+    return Assessment(
+        tuple(dataclasses.replace(own, instability=instability) for own in outcomes), findings, None, seed
+    )

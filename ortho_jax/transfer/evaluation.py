@@ -50,7 +50,11 @@ class Evaluation(Assessment):
     @property
     def predictions(self) -> np.ndarray:
         """Like `predicted`, but with the names of the classes."""
-        return self.predicted if self.findings or not self.targets.classes else np.array(self.targets.classes)[self.predicted]
+        return (
+            self.predicted
+            if self.findings or not self.targets.classes
+            else np.array(self.targets.classes)[self.predicted]
+        )
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -127,7 +131,7 @@ def _copy_ids(rows: np.ndarray) -> list[str]:
     chance_of_equal_rows = 1.0
     for column in rows.T:
         shares = np.unique(column, return_counts=True)[1] / len(column)
-        chance_of_equal_rows *= shares @ shares
+        chance_of_equal_rows *= float(shares @ shares)
         if chance_of_equal_rows * len(rows) ** 2 < 0.01:
             return [digest(row) for row in rows]
     return [""] * len(rows)
@@ -154,7 +158,13 @@ def cross_validate(
         all_models.append(models)
     assessed = targets.take(scored)
     return Evaluation(
-        tuple(outcomes), targets.findings, assessed.patients, seed, targets=assessed, folds=folds[scored], models=all_models
+        tuple(outcomes),
+        targets.findings,
+        assessed.patients,
+        seed,
+        targets=assessed,
+        folds=folds[scored],
+        models=all_models,
     )
 
 

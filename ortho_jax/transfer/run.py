@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ortho_jax import storage
-from ortho_jax.backbones.export import backbone_labels
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
@@ -22,7 +21,7 @@ from ortho_jax.transfer.classifier import Classifier, Head
 from ortho_jax.transfer.division import Division, divide
 from ortho_jax.transfer.evaluation import Evaluation, cross_validate, fit_models, median_choices
 from ortho_jax.transfer.examples import Example, choose_examples
-from ortho_jax.transfer.features import DEFAULT_BACKBONE, CaseFeatures, extractor_for, unseen_by
+from ortho_jax.transfer.features import CaseFeatures
 from ortho_jax.transfer.recipes import RECIPES, Features
 from ortho_jax.transfer.targets import MAX_EXAMPLES, Targets, plan_folds, targets_of
 from ortho_jax.transfer.validation import Validation, assess_scores, data_name
@@ -112,8 +111,8 @@ def run_transfer(
         everything = read(settings.data, settings.options, limit=MAX_EXAMPLES)
         _check(settings, everything)
         readers = _feature_readers(settings, everything)
-        unseen = unseen_by([reader.extractor for reader in readers.values() if reader.extractor], everything)
-        result = _transfer(settings, readers, divide(everything, unseen, settings.folds, settings.seed))
+        division = divide(everything, _unseen(readers, everything), settings.folds, settings.seed)
+        result = _transfer(settings, readers, division)
         with opened.staged() as folder:
             result.classifier.save(folder)
             table = prediction_table.scored_table(result.data, result.main, result.main.folds)
@@ -143,11 +142,24 @@ def _check(settings: Settings, data: Dataset) -> None:
 def _feature_readers(settings: Settings, data: Dataset) -> dict[str, CaseFeatures]:
     if data.feature_names:
         return {"ready-made features": CaseFeatures(None, settings.covariates)}
+    # Imported late, because a table of features needs no JAX.
+    from ortho_jax.backbones.export import backbone_labels
+    from ortho_jax.transfer.features import DEFAULT_BACKBONE, extractor_for
+
     sources, recipe = settings.backbones or (DEFAULT_BACKBONE,), RECIPES[settings.recipe]
     return {
         label: CaseFeatures(extractor_for(recipe, source, settings.image_size, settings.module), settings.covariates)
         for label, source in zip(backbone_labels(sources), sources, strict=True)
     }
+
+
+def _unseen(readers: dict[str, CaseFeatures], data: Dataset) -> np.ndarray:
+    """Returns the indices of the cases on whose patients no backbone has trained."""
+    if data.feature_names:
+        return np.arange(len(data))
+    from ortho_jax.transfer.features import unseen_by
+
+    return unseen_by([reader.extractor for reader in readers.values() if reader.extractor], data)
 
 
 def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Division) -> TransferResult:

@@ -55,7 +55,9 @@ class Validation:
     def table(self) -> prediction_table.Columns:
         """Returns the columns of predictions.csv."""
         columns = prediction_table.unscored_table(self.data, self.predictions)
-        columns["unfamiliar"] = [""] * len(self.data) if self.unfamiliar is None else self.unfamiliar.astype(int).tolist()
+        columns["unfamiliar"] = (
+            [""] * len(self.data) if self.unfamiliar is None else self.unfamiliar.astype(int).tolist()
+        )
         columns["trained_on"] = self.trained_on.astype(int).tolist()
         if self.predictions.known():
             columns |= prediction_table.scored_table(self.data, self.predictions)
@@ -133,7 +135,9 @@ def assess_scores(
             shortcuts = cues.find_shortcuts(cases, assessment, folds)
     thresholds = results_file.thresholds_by_name(decisions, targets.findings)
     examples = choose_examples(data, predictions, scored) if assessment else []
-    return Validation(name, data, predictions, scored, assessment, thresholds, shortcuts, by_subgroup, examples, trained_on)
+    return Validation(
+        name, data, predictions, scored, assessment, thresholds, shortcuts, by_subgroup, examples, trained_on
+    )
 
 
 def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[str, Any]) -> Targets:

@@ -58,7 +58,9 @@ def test_the_report_keeps_text_as_text_and_names_nobody(transfer, scans, tmp_pat
     report = (tmp_path / "out" / "report.html").read_text()
     assert "&lt;script&gt;" in report and "data:image/png" in report and "cross-validation" in report
     assert not [
-        secret for secret in ("<script", "MRN-55", "img0", ".png", str(tmp_path), "secret site", "://") if secret in report
+        secret
+        for secret in ("<script", "MRN-55", "img0", ".png", str(tmp_path), "secret site", "://")
+        if secret in report
     ]
     assert "<h1>my scans</h1>" in report
     assert rows(tmp_path / "out" / "predictions.csv")[0]["label"] == "'=1+1"
@@ -137,7 +139,7 @@ def test_ready_made_features(tmp_path, capsys):
     assert [row["prediction"] for row in csv.DictReader(capsys.readouterr().out.splitlines())] == list("1011")
 
 
-def write_table(path, **columns):
+def write_table(path, /, **columns):
     storage.write_atomically(path, storage.csv_text(list(columns), zip(*columns.values(), strict=True)))
     return path
 
@@ -152,7 +154,12 @@ def write_cases(folder, labels, seed=0, side=lambda label: 12, lift=lambda label
 
 def predict(tmp_path, data, *flags, model="out"):
     workdir = tmp_path / "predicted"
-    assert main(["predict", f"--model={tmp_path / model}", f"--data={data}", f"--workdir={workdir}", "--overwrite", *flags]) == 0
+    assert (
+        main(
+            ["predict", f"--model={tmp_path / model}", f"--data={data}", f"--workdir={workdir}", "--overwrite", *flags]
+        )
+        == 0
+    )
     return json.loads((workdir / "results.json").read_text()), rows(workdir / "predictions.csv")
 
 
@@ -162,7 +169,10 @@ def test_predictions_and_scores_follow_from_the_printed_probabilities(transfer, 
     labels = np.repeat(classes, [30, 14, 8])
     results = transfer(write_cases(tmp_path / "cases", labels, lift=lambda label: 3 * classes.index(label)), *flags)
     table = rows(tmp_path / "out/predictions.csv")
-    chances, thresholds = (np.array([[float(row[f"{kind}_{c}"]) for c in classes] for row in table]) for kind in ("probability", "threshold"))
+    chances, thresholds = (
+        np.array([[float(row[f"{kind}_{c}"]) for c in classes] for row in table])
+        for kind in ("probability", "threshold")
+    )
     assert [row["prediction"] for row in table] == [classes[index] for index in (chances / thresholds).argmax(1)]
     assert results["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[:, None] == np.array(classes), chances))
     assert ">稀<" in (tmp_path / "out/figures/roc.svg").read_text(encoding="utf-8")
@@ -182,7 +192,9 @@ def test_shortcuts_lead_the_report_and_sites_are_left_out(transfer, tmp_path):
 def test_covariates_are_scored_apart_and_subgroups_too(transfer, tmp_path):
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     columns = {"age": rng.normal(50 + 20 * labels, 5).round(), "sex": rng.choice(["F", "f ", "M", ""], 60)}
-    results = transfer(write_cases(tmp_path / "cases", labels, **columns), "--covariates=age,sex", "--subgroups=Sex,age")
+    results = transfer(
+        write_cases(tmp_path / "cases", labels, **columns), "--covariates=age,sex", "--subgroups=Sex,age"
+    )
     aucs = {name: own["metrics"]["auc"] for name, own in results["inputs"].items()}
     assert aucs["images"] < 0.7 and aucs["covariates"] > 0.95 and aucs["both"] == results["metrics"]["auc"] > 0.9
     assert results["inputs"]["images"]["difference_intervals"]["auc"][1] < 0

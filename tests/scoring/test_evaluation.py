@@ -62,11 +62,36 @@ def test_small_noisy_sets_give_an_unbiased_auc_inside_its_interval():
     assert np.mean(aucs) == pytest.approx(0.5, abs=0.03) and np.mean(held) >= 0.92
 
 
+def test_uneven_patients_do_not_bias_the_auc():
+    def auc(seed):
+        rng = np.random.default_rng(seed)
+        patients = np.r_[np.arange(20), rng.choice(20, 180, p=rng.dirichlet(np.ones(20)))]
+        return evaluate(rng.normal(size=(200, 50)), patients % 3 == 0, patients).metrics["auc"]
+
+    assert np.mean([auc(seed) for seed in range(8)]) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_feature_that_barely_varies_in_training_cannot_decide_a_score():
+    labels = np.arange(80) % 2
+    features = noise(80, 200) + 0.5 * labels[:, None]
+    features[:, :20] *= 1e-6
+    features[np.arange(20), np.arange(20)] = 1  # Each is all but silent, except in one image.
+    assert evaluate(features, labels).metrics["accuracy"] == 1
+
+
+@pytest.mark.parametrize("recipe", ["knn", "naive_bayes", "lda", "tree"])
+def test_other_classifiers_learn(recipe):
+    features, labels = make_classification(80, 4, class_sep=3, n_clusters_per_class=1, random_state=0)
+    assert evaluate(features, labels, recipe=recipe, num_folds=3).metrics["accuracy"] > 0.9
+
+
 def test_a_stable_model_keeps_the_interval_of_a_fixed_one():
     labels = np.arange(500) % 2
     result = evaluate(noise(500, 3) + labels[:, None], labels)
     accuracy = result.metrics["accuracy"]
-    assert np.ptp(result.intervals["accuracy"]) == pytest.approx(3.92 * np.sqrt(accuracy * (1 - accuracy) / 500), rel=0.12)
+    assert np.ptp(result.intervals["accuracy"]) == pytest.approx(
+        3.92 * np.sqrt(accuracy * (1 - accuracy) / 500), rel=0.12
+    )
 
 
 @pytest.mark.parametrize("sensitivity", [None, 0.9])
@@ -80,7 +105,9 @@ def test_a_test_fold_has_no_influence_on_its_own_model(sensitivity):
     probes = Features.plain(noise(500, 30))
     one, other = (result.models[0][0] for result in (first, second))
     np.testing.assert_array_equal(one.fit.score(probes), other.fit.score(probes))
-    assert np.mean(one.decision.predict(one.fit.score(probes)) == other.decision.predict(other.fit.score(probes))) > 0.99
+    assert (
+        np.mean(one.decision.predict(one.fit.score(probes)) == other.decision.predict(other.fit.score(probes))) > 0.99
+    )
 
 
 def test_probabilities_are_calibrated_and_decide_the_prediction():
