@@ -98,6 +98,11 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
         """Returns the features of stacks of slices, for each of `views`."""
         return [extract(self.encoder, view, stacks, cached=self.cache) for view in self.views()]
 
+    def widths(self) -> list[tuple[int, ...]]:
+        """Returns the number of features from each layer, for each of `views`."""
+        grey = Stack(1, "grey", lambda positions: np.full((1, 1, 1, 1), 0.5, np.float32))
+        return [extracted.widths for extracted in self.extract([grey])]
+
     def describe(self) -> str:
         """Returns a sentence on the features for a paper's methods section."""
         full, *reduced = self.views()
@@ -117,10 +122,9 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Returns a name for each column, such as "layer2_112px_17"."""
-        grey = Stack(1, "grey", lambda positions: np.full((1, 1, 1, 1), 0.5, np.float32))
         names = []
-        for view, extracted in zip(self.views(), self.extract([grey]), strict=True):
-            for layer, width in zip(view.layers, extracted.widths, strict=True):
+        for view, widths in zip(self.views(), self.widths(), strict=True):
+            for layer, width in zip(view.layers, widths, strict=True):
                 names += [f"{layer}_{view.size}px_{index}" for index in range(width)]
         return np.array(names, object)
 
