@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
         classifier = load_classifier(arguments.model, arguments.module)
         data = classifier.read(arguments.data, path_column=arguments.path_column, image_root=arguments.image_root)
-        validation = validate(classifier, data, data_name(arguments.data), arguments.subgroups)
+        validation = validate(classifier, data, data_name(arguments.data), arguments.subgroups, maps=bool(workdir))
         if workdir:
             with workdir.staged() as folder:
                 write_validation(validation, folder)

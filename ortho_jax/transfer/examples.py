@@ -1,12 +1,15 @@
 """The cases that a report shows: the best predictions and the worst mistakes."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.predictions import Predictions
+from ortho_jax.transfer.features import CaseFeatures
 
 _BEST_SHOWN = 3
 _WORST_SHOWN = 6
@@ -50,6 +53,20 @@ def choose_examples(data: Dataset, assessment: Assessment, rows: np.ndarray) -> 
         for candidates, count in ((best, _BEST_SHOWN), (worst, _WORST_SHOWN))
         for _, row, outcome in sorted(candidates)[:count]
     ]
+
+
+def with_maps(
+    examples: Sequence[Example], reader: CaseFeatures, models: Sequence[Any], data: Dataset, assessment: Assessment
+) -> list[Example]:
+    """Adds to each example where its one of `models` found the evidence for its prediction."""
+    if reader.extractor is None or not examples:
+        return list(examples)
+    from ortho_jax.transfer.maps import evidence_maps  # It loads JAX.
+
+    rows = [example.row for example in examples]
+    classes = [int(assessment.outcomes[example.outcome].predicted[example.row]) for example in examples]
+    maps = evidence_maps(reader, models, data, rows, classes)
+    return [dataclasses.replace(example, heat=heat) for example, heat in zip(examples, maps, strict=True)]
 
 
 def _errors(cases: Predictions) -> tuple[np.ndarray, np.ndarray]:

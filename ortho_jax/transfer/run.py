@@ -20,7 +20,7 @@ from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.classifier import Classifier, Head
 from ortho_jax.transfer.division import Division, divide
 from ortho_jax.transfer.evaluation import Evaluation, cross_validate, fit_models, median_choices
-from ortho_jax.transfer.examples import Example, choose_examples
+from ortho_jax.transfer.examples import Example, choose_examples, with_maps
 from ortho_jax.transfer.features import CaseFeatures
 from ortho_jax.transfer.recipes import RECIPES, Features
 from ortho_jax.transfer.targets import MAX_EXAMPLES, Targets, plan_folds, targets_of
@@ -199,13 +199,20 @@ def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Di
         subgroups=checks.by_subgroup(scored_data, main, settings.subgroups),
         sites=refits.leave_sites_out(data),
         learning_curve=refits.learning_curve(folds, main),
-        examples=choose_examples(scored_data, main, np.arange(len(scored))),
+        examples=_examples(reader, scored_data, main),
         audit=audit(features, targets, recipe, folds, seed, scored) if settings.audit else {},
         test=_test(settings, classifier, targets, division.test) if len(division.test) else None,
         classifier=classifier,
         choices=median_choices([model.fit.choices for model in models]),
         notes=division.notes,
     )
+
+
+def _examples(reader: CaseFeatures, data: Dataset, main: Evaluation) -> list[Example]:
+    """Returns the cases for the report, each with a map from the model that had not seen it."""
+    examples = choose_examples(data, main, np.arange(len(data)))
+    models = [main.models[example.outcome][main.folds[example.row]].fit.score for example in examples]
+    return with_maps(examples, reader, models, data, main)
 
 
 def _record(settings: Settings, targets: Targets, main: Evaluation) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ortho_jax.scoring.decision import Decision
 from ortho_jax.scoring.shortcuts import Shortcut
 from ortho_jax.transfer import checks, cues, prediction_table, results_file
 from ortho_jax.transfer.classifier import Classifier
-from ortho_jax.transfer.examples import Example, choose_examples
+from ortho_jax.transfer.examples import Example, choose_examples, with_maps
 from ortho_jax.transfer.targets import Targets, targets_of
 
 _CUE_FOLDS = 10
@@ -91,8 +91,13 @@ def data_name(source: storage.PathLike) -> str:
     return path.parent.name if path.stem.casefold() in ("labels", "manifest") else f"{path.parent.name}/{path.stem}"
 
 
-def validate(classifier: Classifier, data: Dataset, name: str = "", subgroups: Sequence[str] = ()) -> Validation:
-    """Applies a classifier to cases from its `read`, and scores those with a label that it was not trained on."""
+def validate(
+    classifier: Classifier, data: Dataset, name: str = "", subgroups: Sequence[str] = (), *, maps: bool = False
+) -> Validation:
+    """Applies a classifier to cases from its `read`, and scores those with a label that it was not trained on.
+
+    `subgroups` names columns whose values to score apart. With `maps`, the examples show where the model looked.
+    """
     checks.check_subgroups(data, subgroups)
     decisions, record = [head.decision for head in classifier.heads], classifier.record
     targets = _targets_for(data, decisions, record)
@@ -103,7 +108,13 @@ def validate(classifier: Classifier, data: Dataset, name: str = "", subgroups: S
     if not same_ids:
         trained_on |= with_known_id
     validation = assess_scores(name, data, targets, decisions, applied.scores, trained_on, subgroups)
-    return dataclasses.replace(validation, unfamiliar=applied.unfamiliar, same_ids=same_ids, record=record)
+    examples = validation.examples
+    if maps:
+        models = [classifier.heads[example.outcome].model for example in examples]
+        examples = with_maps(examples, classifier.features, models, data, validation.predictions)
+    return dataclasses.replace(
+        validation, examples=examples, unfamiliar=applied.unfamiliar, same_ids=same_ids, record=record
+    )
 
 
 def validate_logits(name: str, data: Dataset, logits: np.ndarray) -> Validation:
