@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-from scipy import linalg
 
 from ortho_jax.transfer.recipes.blocks import Features, spans
 from ortho_jax.transfer.recipes.linear import column_means, fill_blanks
@@ -111,6 +110,5 @@ def _main_axes(rows: np.ndarray) -> np.ndarray:
     """Returns the leading right singular vectors as columns, each multiplied by its singular value."""
     is_wide = rows.shape[1] > len(rows)
     products = rows @ rows.T if is_wide else rows.T @ rows
-    count = len(products)
-    values, vectors = linalg.eigh(products, subset_by_index=(max(0, count - _MOST_AXES), count - 1))
+    values, vectors = (leading[..., -_MOST_AXES:] for leading in np.linalg.eigh(products))
     return rows.T @ vectors if is_wide else vectors * np.sqrt(values.clip(0))
