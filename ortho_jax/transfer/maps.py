@@ -78,7 +78,8 @@ def _by_gradients(
     for index, own_weights in enumerate(weights):
         actual, blank = ([output[row : row + 1] for output in outputs] for row in (2 * index, 2 * index + 1))
         parts = map(_as_grid, _contributions(actual, blank, own_weights, view))
-        grids.append(sum(transform.resize(part, (_FINEST_GRID,) * 2, order=1) * part.size for part in parts))
+        resized = [transform.resize(part, (_FINEST_GRID,) * 2, order=1) * part.size for part in parts]
+        grids.append(np.sum(resized, axis=0))
     return grids
 
 

@@ -1,7 +1,7 @@
 """`LinearSVC`'s solver, called directly. This is the only use of a private part of scikit-learn.
 
-A nested search makes thousands of tiny fits, and `LinearSVC.fit` spends longer on checking its arguments than on
-solving. The whole two_svm search on 200 x 2048 features takes GAIN times as long through it.
+A nested search makes thousands of tiny fits, and `LinearSVC.fit` checks its arguments for each. Through it,
+the two_svm search on 180 x 2048 features takes 1.6 times as long (2.44 against 1.56 CPU-seconds).
 A test compares the two bit for bit, and so fails if scikit-learn changes this binding.
 """
 
