@@ -13,7 +13,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
 
 from ortho_jax.scoring.curves import Curve
 
@@ -113,10 +112,6 @@ def dot_panels(panels: Mapping[str, Mapping[str, Sequence[float]]], styles: Styl
             axes.plot(values, [row] * len(values), "o", color=colour, markersize=4, alpha=0.7)
             axes.plot(np.mean(values), row, "|", color=colour, markersize=11)
     return figure
-
-
-def roc(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
-    return roc_curve(is_positive, scores)[:2]
 
 
 def roc_panels(panels: Sequence[Panel], styles: Styles) -> Figure:

@@ -1,9 +1,7 @@
 """The methods paragraph of a transfer, for a paper."""
 
-import ortho_jax
 from ortho_jax.errors import listing
 from ortho_jax.reports import sentences
-from ortho_jax.scoring.intervals import RESAMPLES
 from ortho_jax.transfer.recipes import RECIPES
 from ortho_jax.transfer.run import TransferResult
 from ortho_jax.transfer.targets import INNER_FOLDS
@@ -13,6 +11,8 @@ def methods(result: TransferResult) -> str:
     """Returns how the cases were prepared, and how the model was fitted and scored."""
     data, main, settings = result.data, result.main, result.settings
     parts = [f"We analysed {sentences.scope(data, main)}.", *data.preparation.notes]
+    if result.classifier.features.extractor:
+        parts.append(f"The backbone was {next(iter(result.evaluations))}.")
     parts.append(result.classifier.features.describe())
     if settings.covariates:
         parts.append(f"The covariates were {listing(settings.covariates, 100)}.")
@@ -36,7 +36,7 @@ def methods(result: TransferResult) -> str:
         )
     parts += [
         "Metrics were computed on the pooled out-of-fold predictions.",
-        f"{interval_method(data.patients_known)} Its variance was raised to allow for refitting.",
+        f"{sentences.interval_method(data.patients_known)} Its variance was raised to allow for refitting.",
         *result.notes,
     ]
     if main.per_patient and main.per_patient is not main.per_case:
@@ -50,17 +50,4 @@ def methods(result: TransferResult) -> str:
         parts.append(
             f"The model fitted on all of these was then tested once on {len(result.test.data)} held-out cases."
         )
-    return " ".join([*parts, software()])
-
-
-def interval_method(patients_known: bool) -> str:
-    """Returns a sentence on how the intervals were made."""
-    return (
-        f"The 95% intervals are from a Bayesian bootstrap of {'patients' if patients_known else 'cases'} "
-        f"({RESAMPLES} draws), with a prior like Jeffreys's, so that few mistakes do not claim certainty."
-    )
-
-
-def software() -> str:
-    """Returns a sentence that names the software."""
-    return f"The software was ortho_jax {ortho_jax.__version__}."
+    return " ".join([*parts, sentences.software()])

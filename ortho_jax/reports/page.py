@@ -6,17 +6,17 @@ import importlib.resources
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
 from ortho_jax import storage
 from ortho_jax.data import pixels
-from ortho_jax.reports import figures
 from ortho_jax.text import aligned
+
+if TYPE_CHECKING:  # Tables are also printed, by commands that should not wait for Matplotlib.
+    from matplotlib.figure import Figure
 
 _THUMBNAIL_SIZE = 144
 
@@ -72,8 +72,10 @@ def _data_uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def plot(figure: Figure, caption: str, path: Path | None = None) -> Picture:
+def plot(figure: "Figure", caption: str, path: Path | None = None) -> Picture:
     """Returns a figure for the page, also saved as a vector file if `path` is given."""
+    from ortho_jax.reports import figures
+
     svg = figures.to_svg(figure)
     if path:
         storage.write_atomically(path, svg)
@@ -89,7 +91,7 @@ def thumbnail(image: np.ndarray, caption: str, heat: np.ndarray | None = None) -
     if heat is not None:
         enlarged = pixels.resize(heat[..., None].astype(np.float32), _THUMBNAIL_SIZE)[..., 0].clip(0, 1)
         opacity = 0.6 * enlarged[..., None]
-        colours = matplotlib.colormaps["autumn"](enlarged)[..., :3]
+        colours = np.stack([np.ones_like(enlarged), enlarged, np.zeros_like(enlarged)], axis=2)  # Red to yellow.
         shown = (1 - opacity) * shown.mean(2, keepdims=True) + opacity * colours
     buffer = io.BytesIO()
     Image.fromarray((shown * 255).round().astype(np.uint8)).save(buffer, "PNG", compress_level=3)
@@ -98,6 +100,8 @@ def thumbnail(image: np.ndarray, caption: str, heat: np.ndarray | None = None) -
 
 def write_page(path: Path, title: str, sections: Sections, subtitle: str = "") -> None:
     """Writes one self-contained HTML file. Empty sections are left out, and a heading may be ""."""
+    import jinja2
+
     source = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True)
     storage.write_atomically(path, template.render(title=title, subtitle=subtitle, sections=sections))

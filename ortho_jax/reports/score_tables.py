@@ -6,8 +6,8 @@ from ortho_jax.reports.page import Block, Table, Tiles
 from ortho_jax.scoring.assessment import OF_ONE_CLASS, Assessment
 from ortho_jax.scoring.intervals import Scores
 from ortho_jax.scoring.shortcuts import Shortcut
-from ortho_jax.transfer.checks import Subgroups
 from ortho_jax.transfer.comparison import Comparison
+from ortho_jax.transfer.subgroups import Subgroups
 
 TITLES = {
     "quadratic_kappa": "Quadratic kappa",

@@ -1,12 +1,14 @@
-"""The plain sentences that open a report: the result, how sure it is, and what threatens it."""
+"""The plain sentences of a report: the result, how sure it is, what threatens it, and how it was made."""
 
 from collections.abc import Mapping
 
+import ortho_jax
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import listing
 from ortho_jax.reports.page import Alert, Block
 from ortho_jax.reports.score_tables import number
 from ortho_jax.scoring.assessment import Assessment
+from ortho_jax.scoring.intervals import RESAMPLES
 from ortho_jax.scoring.shortcuts import Shortcut
 from ortho_jax.transfer import cues
 
@@ -89,3 +91,16 @@ def rule(assessment: Assessment, thresholds: Mapping[str, float]) -> list[Block]
     if len(set(thresholds.values())) == 1:
         return ["The prediction is the most probable class."]
     return [f"The prediction is the class whose probability is the highest multiple of its threshold: {listed}."]
+
+
+def interval_method(patients_known: bool) -> str:
+    """Returns a sentence on how the intervals were made."""
+    return (
+        f"The 95% intervals are from a Bayesian bootstrap of {'patients' if patients_known else 'cases'} "
+        f"({RESAMPLES} draws), with a prior like Jeffreys's, so that few mistakes do not claim certainty."
+    )
+
+
+def software() -> str:
+    """Returns a sentence that names the software."""
+    return f"The software was ortho_jax {ortho_jax.__version__}."

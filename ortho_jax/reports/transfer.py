@@ -32,7 +32,7 @@ def write_report(result: TransferResult, workdir: Path) -> None:
         "Learning curve": _learning_curve(result, folder),
         "What was chosen": [_choices(result)] if result.choices else [],
         "Audit": _audit(result),
-        "How the data was read": [" ".join([*result.data.notes, *result.notes])],
+        "How the data was read": [*result.data.notes, *result.notes],
         "Methods": [methods(result)],
     }
     write_page(workdir / "report.html", result.name, sections, sentences.scope(result.data, main))

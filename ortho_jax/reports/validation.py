@@ -7,7 +7,7 @@ import numpy as np
 
 from ortho_jax import storage
 from ortho_jax.data.dataset import Dataset
-from ortho_jax.reports import galleries, methods, score_figures, sentences
+from ortho_jax.reports import galleries, sentences
 from ortho_jax.reports import score_tables as tables
 from ortho_jax.reports.page import Alert, Block, write_page
 from ortho_jax.transfer.prediction_table import table_text
@@ -16,6 +16,8 @@ from ortho_jax.transfer.validation import Validation, data_name, validate_logits
 
 def write_validation(validation: Validation, folder: Path) -> None:
     """Writes predictions.csv, report.html and figures/."""
+    from ortho_jax.reports import score_figures  # It loads Matplotlib, which `summary` does without.
+
     storage.write_atomically(folder / "predictions.csv", table_text(validation.table()))
     data, assessment = validation.data, validation.assessment
     sections: dict[str, list[Block]] = {"": _opening(validation)}
@@ -28,11 +30,11 @@ def write_validation(validation: Validation, folder: Path) -> None:
             "Examples": galleries.example_gallery(validation.examples, validation.predictions),
             "Copies": galleries.copies_gallery(data),
         }
-    sections["How the data was read"] = [" ".join(data.notes)]
+    sections["How the data was read"] = [*data.notes]
     if assessment:
         scope = sentences.scope(data.take(validation.scored), assessment)
-        parts = [f"The model was applied unchanged to {scope}.", methods.interval_method(data.patients_known)]
-        sections["Methods"] = [" ".join([*parts, methods.software()])]
+        parts = [f"The model was applied unchanged to {scope}.", sentences.interval_method(data.patients_known)]
+        sections["Methods"] = [" ".join([*parts, sentences.software()])]
     subtitle = sentences.scope(data, validation.predictions)
     write_page(folder / "report.html", validation.name, sections, subtitle)
 

@@ -136,7 +136,8 @@ class Assessment:
 def _score_outcome(cases: Predictions, seed: int) -> Scores:
     scores = intervals.score(cases, seed)
     for index, name in enumerate(cases.classes):
-        if slope := calibration_slope(cases.labels == index, cases.probabilities[:, index], cases.units):
+        is_class, chances = cases.labels == index, cases.probabilities[:, index]
+        if slope := calibration_slope(is_class, chances, cases.units, cases.case_weights()):
             scores.values[f"calibration_slope_{name}"], scores.intervals[f"calibration_slope_{name}"] = slope
     if cases.focus is not None:
         for metric in OF_ONE_CLASS:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy  # It loads each submodule on first use, and a plain prediction needs few.
 
 _LOG_SLOPE_RANGE = (-3.0, 5.0)  # The lowest keeps the order of the cases visible in printed probabilities.
 
@@ -48,7 +48,7 @@ class Decision:
     @classmethod
     def released(cls, classes: Sequence[str], weights: np.ndarray, intercept: np.ndarray) -> "Decision":
         """Returns the decision of a stored classifier without thresholds, in which the highest score wins."""
-        return cls(tuple(classes), weights, intercept, special.softmax(intercept))
+        return cls(tuple(classes), weights, intercept, scipy.special.softmax(intercept))
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Decision":
@@ -63,7 +63,7 @@ class Decision:
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Returns a row for each case and a column for each class."""
         logits = np.asarray(scores, np.float64) @ self.weights + self.intercept
-        return special.softmax(logits, axis=1) if self.classes else logits
+        return scipy.special.softmax(logits, axis=1) if self.classes else logits
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         """Returns indices into `classes`, or the values of a continuous outcome."""
@@ -132,7 +132,7 @@ def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, repe
     targets = (class_sizes * np.eye(num_classes)[labels] + 1) / (class_sizes + num_classes)
 
     def cross_entropy(log_slope: float) -> float:
-        return -np.sum(targets * special.log_softmax(np.exp(log_slope) * scores + offsets, axis=1))
+        return -np.sum(targets * scipy.special.log_softmax(np.exp(log_slope) * scores + offsets, axis=1))
 
-    best = optimize.minimize_scalar(cross_entropy, bounds=_LOG_SLOPE_RANGE, options={"xatol": 1e-3})
+    best = scipy.optimize.minimize_scalar(cross_entropy, bounds=_LOG_SLOPE_RANGE, options={"xatol": 1e-3})
     return float(np.exp(best.x))

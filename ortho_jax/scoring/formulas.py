@@ -4,7 +4,7 @@ A metric that the labels leave undefined, such as an absent class's sensitivity,
 """
 
 import numpy as np
-from scipy import sparse, stats
+import scipy  # It loads each submodule on first use, and a plain prediction needs few.
 
 from ortho_jax.scoring.predictions import Predictions
 
@@ -23,7 +23,7 @@ class Formulas:
     def __init__(self, cases: Predictions, groups: np.ndarray, num_groups: int) -> None:
         self._cases = cases
         entries = (cases.case_weights(), (groups, np.arange(len(cases))))
-        self._members = sparse.csc_array(entries, shape=(num_groups, len(cases)))
+        self._members = scipy.sparse.csc_array(entries, shape=(num_groups, len(cases)))
         self._wins = [self._win_matrix(index) for index in range(len(cases.classes))]
 
     @np.errstate(invalid="ignore", divide="ignore")
@@ -119,7 +119,7 @@ class Formulas:
             "root_mean_squared_error": np.sqrt(squared_error),
             "r2": 1 - squared_error / covariance(truth, truth),
             "pearson": correlation(truth, predicted),
-            "spearman": correlation(stats.rankdata(truth), stats.rankdata(predicted)),
+            "spearman": correlation(scipy.stats.rankdata(truth), scipy.stats.rankdata(predicted)),
         }
 
 

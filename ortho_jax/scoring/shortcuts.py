@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import special, stats
+import scipy  # It loads each submodule on first use, and a plain prediction needs few.
 
 from ortho_jax.scoring import intervals
 from ortho_jax.scoring.predictions import Predictions
@@ -42,7 +42,7 @@ def encode_cue(columns: Sequence[np.ndarray]) -> np.ndarray:
         commonest = np.argsort(-sizes, kind="stable")[:_MOST_LEVELS]
         parts.append(levels[:, None] == commonest[sizes[commonest] > 2])
         if np.issubdtype(column.dtype, np.number) and len(sizes) > 2:
-            ranks = (stats.rankdata(levels) - 0.5) / len(levels)
+            ranks = (scipy.stats.rankdata(levels) - 0.5) / len(levels)
             parts += [4 * ranks[:, None], (ranks * _BINS).astype(int)[:, None] == np.arange(_BINS)]
     design = np.hstack(parts).astype(float)
     return design[:, np.ptp(design, axis=0) > 0]
@@ -64,7 +64,7 @@ def score_cue(design: np.ndarray, cases: Predictions, folds: np.ndarray, seed: i
         held = folds == fold
         if not held.all():
             scores[held] = _ridge_scores(design[~held], np.eye(len(present))[labels[~held]], design[held])
-    probabilities = special.softmax(scores.round(9), axis=1)  # Rounding errors must not break ties.
+    probabilities = scipy.special.softmax(scores.round(9), axis=1)  # Rounding errors must not break ties.
     classes = tuple(map(str, present))
     guesses = Predictions(classes, labels, scores.argmax(1), probabilities, cases.units, instability=1.0)
     result = intervals.mean_score([guesses], seed)

@@ -9,7 +9,7 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.decision import Decision
 from ortho_jax.scoring.shortcuts import Shortcut
-from ortho_jax.transfer.checks import Subgroups
+from ortho_jax.transfer.subgroups import Subgroups
 
 
 def about_cases(data: Dataset, assessment: Assessment) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError, choose
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.shortcuts import Shortcut
-from ortho_jax.transfer import checks, cues, prediction_table, results_file
+from ortho_jax.transfer import cues, prediction_table, results_file
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.classifier import Classifier, Head
 from ortho_jax.transfer.division import Division, divide
@@ -23,6 +23,8 @@ from ortho_jax.transfer.evaluation import Evaluation, cross_validate, fit_models
 from ortho_jax.transfer.examples import Example, choose_examples, with_maps
 from ortho_jax.transfer.features import CaseFeatures
 from ortho_jax.transfer.recipes import RECIPES, Features
+from ortho_jax.transfer.refits import Refits
+from ortho_jax.transfer.subgroups import Subgroups, by_subgroup, check_subgroups
 from ortho_jax.transfer.targets import MAX_EXAMPLES, Targets, plan_folds, targets_of
 from ortho_jax.transfer.validation import Validation, assess_scores, data_name
 from ortho_jax.workdir import open_workdir
@@ -72,7 +74,7 @@ class TransferResult:
     evaluations: dict[str, Evaluation]
     inputs: dict[str, Evaluation]
     shortcuts: dict[str, Shortcut]
-    subgroups: checks.Subgroups
+    subgroups: Subgroups
     sites: dict[str, Assessment | None]
     learning_curve: dict[int, float]
     examples: list[Example]
@@ -130,7 +132,7 @@ def run_transfer(
 def _check(settings: Settings, data: Dataset) -> None:
     """Refuses data and flags that cannot work, before the weights are downloaded."""
     plan_folds(targets_of(data, settings.positive, settings.sensitivity), settings.folds, settings.seed)
-    checks.check_subgroups(data, settings.subgroups)
+    check_subgroups(data, settings.subgroups)
     for column in settings.covariates:
         data.column(column)
     if settings.audit and data.outcome != "classes":
@@ -189,14 +191,14 @@ def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Di
     names = targets.findings or ("",)
     heads = tuple(Head(name, model.fit.score, model.decision) for name, model in zip(names, models, strict=True))
     classifier = Classifier.fitted(reader, features, data, heads, _record(settings, targets, main))
-    refits, scored_data = checks.Refits(features, targets, recipe, scored, seed), data.take(scored)
+    refits, scored_data = Refits(features, targets, recipe, scored, seed), data.take(scored)
     return TransferResult(
         settings=settings,
         data=scored_data,
         evaluations=evaluations,
         inputs=inputs,
         shortcuts=cues.find_shortcuts(scored_data, main, main.folds),
-        subgroups=checks.by_subgroup(scored_data, main, settings.subgroups),
+        subgroups=by_subgroup(scored_data, main, settings.subgroups),
         sites=refits.leave_sites_out(data),
         learning_curve=refits.learning_curve(folds, main),
         examples=_examples(reader, scored_data, main),

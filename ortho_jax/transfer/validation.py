@@ -13,9 +13,10 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.decision import Decision
 from ortho_jax.scoring.shortcuts import Shortcut
-from ortho_jax.transfer import checks, cues, prediction_table, results_file
+from ortho_jax.transfer import cues, prediction_table, results_file
 from ortho_jax.transfer.classifier import Classifier
 from ortho_jax.transfer.examples import Example, choose_examples, with_maps
+from ortho_jax.transfer.subgroups import Subgroups, by_subgroup, check_subgroups
 from ortho_jax.transfer.targets import Targets, targets_of
 
 _CUE_FOLDS = 10
@@ -45,7 +46,7 @@ class Validation:
     assessment: Assessment | None
     thresholds: dict[str, float]
     shortcuts: dict[str, Shortcut]
-    subgroups: checks.Subgroups
+    subgroups: Subgroups
     examples: list[Example]
     trained_on: np.ndarray
     same_ids: bool = False
@@ -98,7 +99,7 @@ def validate(
 
     `subgroups` names columns whose values to score apart. With `maps`, the examples show where the model looked.
     """
-    checks.check_subgroups(data, subgroups)
+    check_subgroups(data, subgroups)
     decisions, record = [head.decision for head in classifier.heads], classifier.record
     targets = _targets_for(data, decisions, record)
     applied = classifier.apply(data)
@@ -137,18 +138,16 @@ def assess_scores(
     predictions = targets.assess(decisions, scores, seed)
     labelled = np.any([cases.is_known() for cases in predictions.outcomes], axis=0)
     scored = np.flatnonzero(labelled & ~trained_on)
-    assessment, shortcuts, by_subgroup = None, {}, {}
+    assessment, shortcuts, parts = None, {}, {}
     if len(scored):
         cases, assessment = data.take(scored), predictions.take(scored)
-        by_subgroup = checks.by_subgroup(cases, assessment, subgroups)
+        parts = by_subgroup(cases, assessment, subgroups)
         if (num_folds := min(_CUE_FOLDS, len(np.unique(cases.units)))) > 1:
             folds = splits.assign_folds(targets.take(scored).strata(num_folds), cases.units, num_folds, seed)
             shortcuts = cues.find_shortcuts(cases, assessment, folds)
     thresholds = results_file.thresholds_by_name(decisions, targets.findings)
     examples = choose_examples(data, predictions, scored) if assessment else []
-    return Validation(
-        name, data, predictions, scored, assessment, thresholds, shortcuts, by_subgroup, examples, trained_on
-    )
+    return Validation(name, data, predictions, scored, assessment, thresholds, shortcuts, parts, examples, trained_on)
 
 
 def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[str, Any]) -> Targets:
