@@ -39,7 +39,7 @@ def performance_figures(assessment: Assessment, folder: Path, prefix: str = "") 
     return SideBySide(
         [
             saved(_roc(shown), "roc", f"ROC curve{scope}."),
-            saved(_calibration(shown), "calibration", "Calibration, in bins of equally many cases."),
+            saved(_calibration(shown), "calibration", "Calibration. The diagonal is ideal."),
             saved(_net_benefit(shown), "decision_curve", "Decision curve. Dotted: treating every case."),
         ]
     )

@@ -99,8 +99,8 @@ def confusion_table(assessment: Assessment) -> list[Block]:
     cases = assessment.outcomes[0]
     if not 0 < len(cases.classes) <= _MOST_CLASSES_IN_A_MATRIX:
         return []
-    rows = [[f"Labelled {name}", *map(str, row)] for name, row in zip(cases.classes, cases.confusion(), strict=True)]
-    return [Table(["", *(f"Predicted {name}" for name in cases.classes)], rows)]
+    rows = [[name, *map(str, row)] for name, row in zip(cases.classes, cases.confusion(), strict=True)]
+    return [Table(["Label (row) and prediction (column)", *cases.classes], rows)]
 
 
 def paired_table(heading: str, assessments: Mapping[str, Assessment]) -> Table:
@@ -124,7 +124,7 @@ def group_table(heading: str, groups: Mapping[str, Assessment | None], whole: As
         if own is None:
             rows.append([name, "not scored", *["-"] * len(metrics)])
         else:
-            counts = ", ".join(f"{count} {label}" for label, count in own.class_counts().items())
+            counts = ", ".join(f"{label}: {count}" for label, count in own.class_counts().items())
             cases = f"{len(own)} ({counts})" if 0 < len(own.class_counts()) <= 3 else str(len(own))
             rows.append([name, cases, *(with_interval(own.per_case, metric, 2) for metric in metrics)])
     return Table([heading, "Cases", *(_title(whole, metric) for metric in metrics)], rows)

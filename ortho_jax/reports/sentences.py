@@ -24,10 +24,10 @@ _FEW_CASES = 20
 
 
 def scope(data: Dataset, assessment: Assessment) -> str:
-    """Returns a phrase such as "200 cases from 150 patients (120 benign, 80 malignant)"."""
-    patients = f" from {len(set(data.patients))} patients" if data.patients_known else ""
-    counts = listing(f"{count} {name}" for name, count in assessment.class_counts().items())
-    return f"{len(data)} cases{patients}" + (f" ({counts})" if counts else "")
+    """Returns a phrase such as "200 cases from 150 patients (benign: 120, malignant: 80)"."""
+    patients = f" from {len(set(data.patients)):,} patients" if data.patients_known else ""
+    counts = listing(f"{name}: {count:,}" for name, count in assessment.class_counts().items())
+    return f"{len(data):,} cases{patients}" + (f" ({counts})" if counts else "")
 
 
 def result(assessment: Assessment, setting: str) -> str:
@@ -82,7 +82,7 @@ def rule(assessment: Assessment, thresholds: Mapping[str, float]) -> list[Block]
     """Returns how a prediction follows from the probabilities, with the saved model's thresholds."""
     if not thresholds:
         return []
-    listed = listing((f"{name} {threshold:.3f}" for name, threshold in thresholds.items()), 30)
+    listed = listing((f"{threshold:.3f} for {name}" for name, threshold in thresholds.items()), 30)
     if assessment.findings:
         return [f"A finding is predicted when its probability exceeds its threshold: {listed}."]
     if len(thresholds) == 2:

@@ -15,9 +15,12 @@ def roc_curve(is_positive: np.ndarray, scores: np.ndarray) -> Curve:
 
 
 def calibration_curve(is_positive: np.ndarray, probabilities: np.ndarray) -> Curve:
-    """Returns the mean probability and the share of positives in 3 to 10 bins of equally many cases."""
+    """Returns the mean probability and the share of positives in 3 to 10 bins."""
     num_bins = min(len(probabilities), int(np.clip(len(probabilities) // _CASES_PER_BIN, 3, 10)))
-    edges = np.quantile(probabilities, np.linspace(0, 1, num_bins + 1)[1:-1])
+    # Bins of equally many cases would all crowd near zero for a rare class, so likely cases count for more.
+    weights = probabilities + probabilities.mean() + np.finfo(float).tiny
+    shares = np.linspace(0, 1, num_bins + 1)[1:-1]
+    edges = np.quantile(probabilities, shares, method="inverted_cdf", weights=weights)
     bins = np.unique(np.searchsorted(edges, probabilities), return_inverse=True)[1]
     sizes = np.bincount(bins)
     return np.bincount(bins, probabilities) / sizes, np.bincount(bins, is_positive) / sizes

@@ -21,7 +21,7 @@ class Formulas:
     """
 
     def __init__(self, cases: Predictions, groups: np.ndarray, num_groups: int) -> None:
-        self._cases = cases
+        self._cases, self._groups = cases, groups
         entries = (cases.case_weights(), (groups, np.arange(len(cases))))
         self._members = scipy.sparse.csc_array(entries, shape=(num_groups, len(cases)))
         self._wins = [self._win_matrix(index) for index in range(len(cases.classes))]
@@ -86,17 +86,25 @@ class Formulas:
         is_class, is_called = one_hot[self._cases.labels], one_hot[self._cases.predicted]
         return self._sum(weights, is_class), self._sum(weights, is_called), self._sum(weights, is_class * is_called)
 
-    def _win_matrix(self, index: int) -> np.ndarray:
-        """Returns how often one group's cases of a class outscore another's of other classes. A tie is a half."""
+    def _win_matrix(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the groups that have cases of a class, and how often those outscore each group's other cases.
+
+        A tie is a half.
+        """
         is_class, scores = self._cases.labels == index, self._cases.probabilities[:, index]
-        others = np.flatnonzero(~is_class)[np.argsort(scores[~is_class])]
-        lowest_others = np.pad(self._members[:, others].toarray().cumsum(1), [(0, 0), (1, 0)])
-        below, not_above = (np.searchsorted(scores[others], scores[is_class], side) for side in ("left", "right"))
-        beaten = (lowest_others[:, below] + lowest_others[:, not_above]) / 2
-        return self._members[:, np.flatnonzero(is_class)] @ beaten.T
+        levels, level_of = np.unique(scores[is_class], return_inverse=True)
+        weights, shape = self._cases.case_weights(), (len(levels) + 1, self._members.shape[0])
+        # A row for each level: the weight of each group's other cases that it is the first to tie with, or to beat.
+        beaten = np.zeros(shape)
+        for side in ("left", "right"):
+            first_level = np.searchsorted(levels, scores[~is_class], side)
+            np.add.at(beaten, (first_level, self._groups[~is_class]), weights[~is_class] / 2)
+        groups, group_of = np.unique(self._groups[is_class], return_inverse=True)
+        at_level = scipy.sparse.csr_array((weights[is_class], (group_of, level_of)), shape=(len(groups), shape[0]))
+        return groups, at_level @ beaten.cumsum(0)
 
     def _aucs(self, weights: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        wins = np.stack([np.vecdot(weights @ matrix, weights) for matrix in self._wins], axis=1)
+        wins = np.stack([np.vecdot(weights[:, groups], weights @ matrix.T) for groups, matrix in self._wins], axis=1)
         return wins / (actual * (actual.sum(1, keepdims=True) - actual))
 
     def _continuous(self, weights: np.ndarray) -> Draws:
