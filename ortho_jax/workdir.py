@@ -72,6 +72,8 @@ class Workdir:
         """Raises an error if writing these files would replace one of the user's."""
         present = [name for name in names if (self.path / name).exists() or (self.path / name).is_symlink()]
         foreign = [name for name in present if not self._owns(name)]
+        folders = {folder.as_posix() for name in names for folder in Path(name).parents}
+        foreign += [folder for folder in sorted(folders) if (self.path / folder).is_file()]
         if foreign:
             raise InputError(
                 f"{self.path} holds {listing(foreign)}, which {self.command} did not write, or which changed since. "

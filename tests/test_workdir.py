@@ -41,6 +41,14 @@ def test_a_users_file_of_the_same_name_stops_the_command(tmp_path, name, ran_bef
     assert visible(tmp_path) == before
 
 
+def test_a_users_file_in_the_place_of_a_folder_costs_no_result(tmp_path):
+    write(tmp_path, {"results.json": "1"})
+    (tmp_path / "figures").write_text("mine")
+    with pytest.raises(InputError, match="holds figures,"):
+        write(tmp_path, {"results.json": "2", "figures/roc.svg": "2"})
+    assert visible(tmp_path) == {"results.json": "1", "figures": "mine"}
+
+
 def test_reserved_files_may_change_and_only_they_are_removed(tmp_path):
     storage.write_atomically(tmp_path / "logs/theirs", "mine")
     with open_workdir(tmp_path, "train") as workdir:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortho_jax import storage
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.errors import listing
 from ortho_jax.reports import galleries, sentences
 from ortho_jax.reports import score_tables as tables
 from ortho_jax.reports.page import Alert, Block, write_page
@@ -75,6 +76,10 @@ def _novelty(validation: Validation) -> list[Block]:
         consequence = "They are not scored" if validation.predictions.known() else "Their predictions prove nothing"
         text = f"The model was trained on {count} of the {total} cases, or on their copies or patients. {consequence}"
         blocks.append(Alert(f"{text}; the column trained_on marks them."))
+    if validation.foreign_labels:
+        classes = listing(validation.data.classes)
+        text = f"{validation.foreign_labels} cases are not scored, because their labels are not among {classes}."
+        blocks.append(Alert(f"{text} If those are other names for the same classes, rename them with --classes."))
     if validation.same_ids:
         blocks.append(
             Alert(
@@ -83,7 +88,7 @@ def _novelty(validation: Validation) -> list[Block]:
             )
         )
     if unfamiliar is not None:
-        text = f"{unfamiliar.sum()} of the {total} cases are unfamiliar: unlike those that the model was trained on."
+        text = f"Unfamiliar cases, which are unlike those that the model was trained on: {unfamiliar.sum()} of {total}."
         advice = "Do not trust their predictions, which the column unfamiliar marks."
         blocks.append(Alert(f"{text} {advice}") if unfamiliar.any() else text)
     return blocks

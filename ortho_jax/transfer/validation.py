@@ -10,6 +10,7 @@ import numpy as np
 from ortho_jax import storage
 from ortho_jax.data import splits
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.spelling import text_key
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.decision import Decision
 from ortho_jax.scoring.shortcuts import Shortcut
@@ -35,6 +36,7 @@ class Validation:
       thresholds: the model's, by class or finding.
       unfamiliar: which cases are unlike the training set, or None if the model cannot tell.
       trained_on: which cases, or their patients, the model was trained on.
+      foreign_labels: how many cases have a label that is none of the model's classes.
       same_ids: whether every case has a training patient's id. They are then scored, as ids may be reused.
       record: what was stored with the classifier, such as its cross-validated scores.
     """
@@ -49,6 +51,7 @@ class Validation:
     subgroups: Subgroups
     examples: list[Example]
     trained_on: np.ndarray
+    foreign_labels: int = 0
     same_ids: bool = False
     unfamiliar: np.ndarray | None = None
     record: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -88,7 +91,7 @@ def data_name(source: storage.PathLike) -> str:
         return path.name
     path = path.resolve()
     if path.is_dir() or path.suffix == ".npz":
-        return path.stem
+        return path.name.removesuffix(".npz")
     return path.parent.name if path.stem.casefold() in ("labels", "manifest") else f"{path.parent.name}/{path.stem}"
 
 
@@ -101,6 +104,7 @@ def validate(
     """
     check_subgroups(data, subgroups)
     decisions, record = [head.decision for head in classifier.heads], classifier.record
+    data, foreign_labels = _in_terms_of(data, decisions, record.get("outcome", "classes"))
     targets = _targets_for(data, decisions, record)
     applied = classifier.apply(data)
     trained_on = np.isin(data.units, data.units[applied.trained_on])
@@ -114,7 +118,12 @@ def validate(
         models = [classifier.heads[example.outcome].model for example in examples]
         examples = with_maps(examples, classifier.features, models, data, validation.predictions)
     return dataclasses.replace(
-        validation, examples=examples, unfamiliar=applied.unfamiliar, same_ids=same_ids, record=record
+        validation,
+        examples=examples,
+        unfamiliar=applied.unfamiliar,
+        foreign_labels=foreign_labels,
+        same_ids=same_ids,
+        record=record,
     )
 
 
@@ -150,6 +159,19 @@ def assess_scores(
     return Validation(name, data, predictions, scored, assessment, thresholds, shortcuts, parts, examples, trained_on)
 
 
+def _in_terms_of(data: Dataset, decisions: Sequence[Decision], outcome: str) -> tuple[Dataset, int]:
+    """Returns the cases with the classifier's classes, and how many had another label, which is now unknown.
+
+    Such a label is no error, because the folders of new cases may be named after anything.
+    """
+    if outcome in ("continuous", "findings") or data.findings is not None:
+        return data, 0
+    classes = decisions[0].classes
+    index_of = {text_key(name): index for index, name in enumerate(classes)}
+    labels = np.array([*(index_of.get(text_key(name), -1) for name in data.classes), -1])[data.labels]
+    return dataclasses.replace(data, classes=classes, labels=labels), int(np.sum((labels < 0) & (data.labels >= 0)))
+
+
 def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[str, Any]) -> Targets:
     """Returns the cases' labels in the classifier's terms. They are all unknown if the data has none."""
     outcome, classes = record.get("outcome", "classes"), decisions[0].classes
@@ -161,7 +183,7 @@ def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[s
         findings = data.with_classes(classes).findings if data.findings is not None else None
         labels = np.full((len(data), len(classes)), -1) if findings is None else findings.astype(int)
     else:
-        labels = data.with_classes(classes).labels
+        labels = data.labels
     patients = data.patients if data.patients_known else None
     focus = record.get("focus", 1 if len(classes) == 2 else None)
     return Targets(labels, classes, patients, data.units, outcome, record.get("positive"), focus)

@@ -190,7 +190,7 @@ def test_predict_scores_only_the_labelled_cases_that_are_new(transfer, tmp_path)
     assert results["num_unfamiliar"] <= 3
     assert predict(tmp_path, tmp_path / "old")[0]["metrics"] == {}
     for index in range(5):
-        write_image(tmp_path / f"stripes/{index}.png", np.tile(np.uint8([0, 250 + index]), (12, 6)))
+        write_image(tmp_path / f"stripes/batch{index % 2}/{index}.png", np.tile(np.uint8([0, 250 + index]), (12, 6)))
     assert [row["unfamiliar"] for row in predict(tmp_path, tmp_path / "stripes")[1]] == ["1"] * 5
 
 
