@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="ortho_jax",
-    version="0.1.0",
+    version="0.2.0",
     description="Orthogonal convolutions for JAX, and transfer learning to small medical image sets",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -23,7 +23,7 @@ setup(
         "importlib-resources>=6.4",  # TFDS imports it without declaring it.
         "jax>=0.10.2",
         "jinja2>=3.1",
-        "joblib>=1.4",
+        "joblib>=1.5",
         "lazy-loader>=0.4",
         "matplotlib>=3.10",
         "ml-collections>=1.1",
@@ -38,7 +38,7 @@ setup(
         "python-gdcm>=3.0.25",  # Decodes the lossless JPEG that scanners put in DICOM.
         "safetensors>=0.5",
         "scikit-image>=0.25",
-        "scikit-learn>=1.8,<2",  # transfer/svm.py calls its liblinear binding directly.
+        "scikit-learn>=1.8,<2",  # transfer/recipes/liblinear.py calls its liblinear binding directly.
         "scipy>=1.15",
         "tensorboardX>=2.6.4",
         "tensorflow-datasets>=4.9.10",

@@ -13,35 +13,31 @@ def get_config(edition="full"):
     small = is_small(edition)
     config = study_config(
         "Frozen features against fine-tuning",
-        "An ImageNet ResNet18 on 200 labelled images, cross-validated by patient.",
+        "An ImageNet ResNet18 on 200 labelled images and on a whole set, cross-validated by patient.",
         finetune_resnet18.get_config(),
     )
-    targets = ("brain_mri",) if small else ("brain_mri", "lung_ct", "breast_idc")
-    config.data.update({key: f"{key}/labels_200.csv" for key in targets})
-    config.all_folds = True
-    config.train.data.image_size = 224
-    config.train.data.validation_fraction = 0.0  # So few images would pick an epoch by chance.
-    config.train.checkpoint_every = 10
+    names = ("brain_mri",) if small else ("brain_mri", "lung_ct", "breast_idc")
+    samples = {f"{name}_200": f"{name}/labels_200.csv" for name in names}
+    config.data.update(samples | {name: f"{name}/labels.csv" for name in names})
+    targets = (*samples, *names)
+    config.update(all_folds=True, targets=targets, recipes=("default",), transfer_folds=config.train.data.num_folds)
+    config.weights.resnet50 = "timm/resnet50.a1_in1k"
     if small:
-        config.train.update(num_epochs=8, batch_size=16)
-        config.train.data.update(image_size=64, num_folds=3)
-        config.train.optimizer.decay_epochs = (6,)
-    config.update(targets=targets, recipes=("svm", "default"))
-    # This network starts with a penalty of 7e8, so only a tiny weight leaves the task's loss a say.
-    weights = (1e-9, 0.001, 0.01) if small else (1e-9, 1e-7, 1e-5, 0.001, 0.01)
-    config.arms = (
-        Arm("frozen", features=FROZEN),
-        Arm("fine-tuned", targets),
-        *(Arm(f"fine-tuned, penalty {weight}", targets, {"penalty.weight": weight}) for weight in weights),
-    )
+        config.seeds = (0,)
+    frozen = (Arm("frozen ResNet18", features=FROZEN), Arm("frozen ResNet50", features="resnet50"))
+    unpenalised = Arm("fine-tuned, no penalty", tuple(samples) if small else targets, {"penalty.weight": 0.0})
+    config.arms = (*frozen, Arm("fine-tuned", targets), unpenalised)
     claims = []
     for target in targets:
         tuned = f"fine-tuned|{target}|trained|balanced_accuracy"
-        for recipe in config.recipes:
-            frozen = f"frozen|{target}|{recipe}|balanced_accuracy"
-            claims.append(Claim(f"{target}: fine-tuning beats frozen features with the {recipe} recipe", tuned, frozen))
-        for weight in weights:
-            penalised = f"fine-tuned, penalty {weight}|{target}|trained|balanced_accuracy"
-            claims.append(Claim(f"{target}: a penalty of {weight} improves fine-tuning", penalised, tuned))
+        for arm in frozen:
+            claims.append(
+                Claim(
+                    f"{target}: fine-tuning beats {arm.name}", tuned, f"{arm.name}|{target}|default|balanced_accuracy"
+                )
+            )
+        if target in unpenalised.train_on:
+            plain = f"{unpenalised.name}|{target}|trained|balanced_accuracy"
+            claims.append(Claim(f"{target}: the scale-free penalty improves fine-tuning", tuned, plain))
     config.claims = tuple(claims)
     return config

@@ -146,6 +146,7 @@ class ArmRun:
             # A finished job stays in the report when its data is no longer at hand.
             inputs = {**inputs, "data": storage.read_json(folder / "inputs.json")["data"]}
         else:
+            data = _split_as_before(data, folder / "inputs.json")
             inputs = {**inputs, "data": data.fingerprint()}
         self._check_inputs(name, folder, inputs)
         if not result_file.exists():
@@ -172,6 +173,13 @@ class ArmRun:
                 f"{name} began with a different config: {details}. "
                 f"To redo this arm, delete {self._folder.parent}; or use another workdir."
             )
+
+
+def _split_as_before(data: Dataset, inputs_file: Path) -> Dataset:
+    """Returns the data without its near-copy links if the job began without them, as in version 0.1."""
+    unlinked = dataclasses.replace(data, units=data.exact_units)
+    began_unlinked = inputs_file.exists() and storage.read_json(inputs_file)["data"] == unlinked.fingerprint()
+    return unlinked if began_unlinked else data
 
 
 def _with_newer_fields(inputs: Inputs) -> Inputs:

@@ -23,7 +23,7 @@ from ortho_jax.training.history import read_history
 from ortho_jax.training.loop import train
 from ortho_jax.training.overrides import override
 from ortho_jax.transfer.evaluation import cross_validate
-from ortho_jax.transfer.features import FeatureExtractor, unseen_by
+from ortho_jax.transfer.features import CaseFeatures, FeatureExtractor, extractor_for, unseen_by
 from ortho_jax.transfer.recipes import RECIPES, Features
 from ortho_jax.transfer.targets import plan_folds, targets_of
 from ortho_jax.transfer.texture import texture_features
@@ -66,14 +66,14 @@ def training(config: ConfigDict, data: Dataset, runs: Mapping[int, Path]) -> Res
 def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: int, seed: int) -> Result:
     """Cross-validates a recipe on a backbone's features, or on a kind of texture features."""
     if isinstance(extractor, str):
-        features = texture_features(extractor, data.images)
+        features = Features.plain(texture_features(extractor, data.images))
     elif seen := len(data) - len(unseen_by([extractor], data)):
         raise NotRun(f"the network has trained on {seen} of these images or their patients")
     else:
-        features = FeatureExtractor(extractor, pooling=RECIPES[recipe].pooling, cache=True).transform(data)
+        features = CaseFeatures(extractor_for(RECIPES[recipe], extractor)).fit(data).transform(data)
     targets = targets_of(data)
     folds = plan_folds(targets, num_folds, seed)
-    scores = cross_validate(Features.plain(features), targets, RECIPES[recipe], folds, seed).metrics
+    scores = cross_validate(features, targets, RECIPES[recipe], folds, seed).metrics
     return {
         "metrics": {name: scores[name] for name in (*intervals.HEADLINE, "features_retained") if name in scores},
         "curves": {},
@@ -81,7 +81,7 @@ def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: i
 
 
 def similarity(backbone: Backbone, data: Dataset, groups: Mapping[str, Patterns]) -> Result:
-    """Of the convolutions' maps, on a sample of the test images or else of all."""
+    """Measures how alike the convolutions' maps are, on a sample of the test images or else of all."""
     pool = np.flatnonzero(data.splits == ("test" if "test" in data.splits else "train"))
     sample = data.take(np.sort(np.random.default_rng(0).permutation(pool)[:_SIMILARITY_IMAGES]))
     layers = feature_similarity(backbone, sample.images)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from ortho_jax.backbones.backbone import MAX_IMAGE_SIZE
+from ortho_jax.backbones.encoder import MAX_IMAGE_SIZE
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.errors import InputError, listing
 from ortho_jax.penalty.tree import check_options
@@ -86,6 +86,7 @@ def default_config() -> ConfigDict:
                 "orthogonal_start": False,  # Whether the penalty's layers start at its minimum.
                 "weights": "",  # A run or published weights to start from, with a new head.
                 "fit_head": False,  # Whether the new head starts as a linear classifier of the training images.
+                "early_head": False,  # Whether a built-in network gets the option of that name.
                 "frozen": (),  # Patterns of layers that do not change.
                 "freeze_statistics": False,  # Whether every batch norm keeps its starting mean and variance.
             },

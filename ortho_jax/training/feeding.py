@@ -38,6 +38,8 @@ def partition(data: Dataset, section: ConfigDict) -> Partition:
     """
     if data.feature_names:
         raise InputError("Training needs images, but the data is a table of features.")
+    if data.outcome in ("findings", "continuous"):
+        raise InputError(f"Training needs one class for each case, but the labels are {data.outcome}. Use transfer.")
     if len(data.classes) < 2:
         raise InputError(f"Training needs at least two classes; the data has only {listing(data.classes)}.")
     validation_fraction, max_examples = section.validation_fraction, section.max_examples

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import logging
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,41 +30,53 @@ from ortho_jax.workdir import Workdir, open_workdir
 log = logging.getLogger(__name__)
 
 _OUTPUTS = ("config.json", "checkpoints", "metrics.jsonl", EXPORT_NAME, "test_predictions.safetensors", "results.json")
+_REPORT_OUTPUTS = ("predictions.csv", "report.html")
 _STEPS_BETWEEN_CHECKS = 32
 
+# Takes a folder to write to, the data's source, the test cases and their logits. Returns entries for results.json.
+Report = Callable[[Path, str, Dataset, np.ndarray], dict[str, Any]]
 
-def train(config: ConfigDict, workdir: storage.PathLike, data: Dataset | None = None) -> dict[str, float]:
+
+def train(
+    config: ConfigDict, workdir: storage.PathLike, data: Dataset | None = None, report: Report | None = None
+) -> dict[str, float]:
     """Trains to the end, from the workdir's last checkpoint if it has one.
 
     Args:
       config: see `default_config`.
       workdir: receives the config, logs, checkpoints, export and results.
       data: the config's data, if it has been read already.
+      report: such as `reports.validation.write_test_report`, to score the test cases as a transfer does.
 
     Returns:
       The `metrics` of results.json.
     """
     config, folder = resolve(config), Path(workdir).expanduser().resolve()
+    outputs = _OUTPUTS + _REPORT_OUTPUTS if report else _OUTPUTS
     # Of several hosts, only the first writes.
-    holding = open_workdir(folder, "train", _OUTPUTS, overwrite=True) if is_lead_host() else contextlib.nullcontext()
+    holding = open_workdir(folder, "train", outputs, overwrite=True) if is_lead_host() else contextlib.nullcontext()
     with holding as held:
         stored = resuming.stored_run(folder)
         config = resuming.with_penalty_settled(config, stored)
         if stored:
             resuming.check_config(config, stored, folder)
         data = read(config.data.source, read_options(config.data)) if data is None else data
-        fingerprint = data.fingerprint()
-        if stored:
-            resuming.check_data(fingerprint, stored, folder)
+        data, data_record = resuming.settle_data(data, stored, folder)
         trainer = Trainer(config, data, feeding.partition(data, config.data))
         wait_for_all_hosts("checked")
         if held:
             held.reserve(*_OUTPUTS)
-            storage.write_json(folder / "config.json", {"config": storable(config), "data_fingerprint": fingerprint})
+            storage.write_json(folder / "config.json", {"config": storable(config), **data_record})
         wait_for_all_hosts("reserved")
         with contextlib.closing(Checkpoints(folder / "checkpoints")) as checkpoints:
             best, records = _fit(trainer, config, held, checkpoints, resumed=stored is not None)
-        return _finish(trainer, data, folder, best, records)
+        logits = trainer.logits(trainer.devices.replicate(best), trainer.partition.test)
+        metrics = _final_metrics(records, logits, data.labels[trainer.partition.test])
+        if held:
+            _export(trainer, data, best, folder / EXPORT_NAME)
+            _write_results(held, config.data.source, data, trainer.partition, logits, metrics, report)
+        wait_for_all_hosts("finished")
+    return metrics
 
 
 def _fit(
@@ -143,21 +157,38 @@ def _scores(split: str, logits: np.ndarray, labels: np.ndarray) -> dict[str, flo
     return {f"{split}_loss": float(losses.mean()), f"{split}_accuracy": float(np.mean(logits.argmax(1) == labels))}
 
 
-def _finish(
-    trainer: Trainer, data: Dataset, workdir: Path, best: step.Variables, records: list[history.Record]
-) -> dict[str, float]:
-    test = trainer.partition.test
-    logits = trainer.logits(trainer.devices.replicate(best), test)
+def _final_metrics(records: list[history.Record], logits: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    """Returns the test scores, with the validation scores and the penalty of the best epoch."""
     chosen = records[history.best_epoch(records) - 1]
-    metrics = _scores("test", logits, data.labels[test]) | {"best_epoch": chosen["epoch"], "epochs": len(records)}
-    metrics |= {name: value for name, value in chosen.items() if name.startswith("validation") or "penalty" in name}
-    if is_lead_host():
-        codes = data.image_codes()[np.r_[trainer.partition.train, trainer.partition.validation]]
-        seen = np.union1d(trainer.blueprint.seen_images, codes)
-        save_backbone(dataclasses.replace(trainer.blueprint, variables=best, seen_images=seen), workdir / EXPORT_NAME)
-        predictions = {"index": test, "label": data.labels[test], "probabilities": softmax(logits, axis=1)}
-        storage.write_arrays(workdir / "test_predictions.safetensors", predictions, {"classes": data.classes})
-        sizes = {name: len(indices) for name, indices in vars(trainer.partition).items()}
-        storage.write_json(workdir / "results.json", {"metrics": metrics, "num_examples": sizes, "notes": data.notes})
-    wait_for_all_hosts("finished")
-    return metrics
+    metrics = _scores("test", logits, labels) | {"best_epoch": chosen["epoch"], "epochs": len(records)}
+    return metrics | {
+        name: value for name, value in chosen.items() if name.startswith("validation") or "penalty" in name
+    }
+
+
+def _export(trainer: Trainer, data: Dataset, variables: step.Variables, path: Path) -> None:
+    used = np.concatenate([trainer.partition.train, trainer.partition.validation])
+    seen = np.union1d(trainer.blueprint.seen_images, data.image_codes()[used])
+    reading = data.preparation.to_json()
+    save_backbone(dataclasses.replace(trainer.blueprint, variables=variables, seen_images=seen, reading=reading), path)
+
+
+def _write_results(
+    workdir: Workdir,
+    source: str,
+    data: Dataset,
+    partition: feeding.Partition,
+    logits: np.ndarray,
+    metrics: dict[str, float],
+    report: Report | None,
+) -> None:
+    """Writes the test predictions and any report, and last results.json, which marks the run as finished."""
+    test = partition.test
+    predictions = {"index": test, "label": data.labels[test], "probabilities": softmax(logits, axis=1)}
+    storage.write_arrays(workdir.path / "test_predictions.safetensors", predictions, {"classes": data.classes})
+    with workdir.staged() as folder:  # Even when it stays empty, it removes the report of an earlier, shorter run.
+        results = report(folder, source, data.take(test), logits) if report else {}
+    results["metrics"] = results.get("metrics", {}) | metrics
+    results["num_examples"] = {name: len(indices) for name, indices in vars(partition).items()}
+    results["notes"] = data.notes
+    storage.write_json(workdir.path / "results.json", results)

@@ -1,5 +1,6 @@
 """Decides whether a config may continue the run that a workdir holds."""
 
+import dataclasses
 import shlex
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from ortho_jax import storage
-from ortho_jax.backbones.export import EXPORT_NAME
+from ortho_jax.backbones.export import EXPORT_NAME, is_published
+from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import InputError
 from ortho_jax.training.checkpoints import saved_epochs
 from ortho_jax.training.config import completed
@@ -35,7 +37,7 @@ def with_penalty_settled(config: ConfigDict, stored: dict[str, Any] | None) -> C
     if stored:
         scale_free = bool(stored["config"]["penalty"].get("scale_free"))
     else:
-        scale_free = config.model.weights.startswith(("timm/", "keras/"))
+        scale_free = is_published(config.model.weights)
     return override(config, {"penalty.scale_free": scale_free})
 
 
@@ -54,11 +56,20 @@ def check_config(config: ConfigDict, stored: dict[str, Any], workdir: Path) -> N
         )
 
 
-def check_data(fingerprint: str, stored: dict[str, Any], workdir: Path) -> None:
-    """Refuses data whose images, labels, patients or splits are not those of the stored run."""
-    if stored["data_fingerprint"] != fingerprint:
+def settle_data(data: Dataset, stored: dict[str, Any] | None, workdir: Path) -> tuple[Dataset, dict[str, Any]]:
+    """Returns the data to split, and the entries of config.json that identify it.
+
+    Data whose images, labels, patients or splits are not those of the stored run is refused. A run that
+    was split without regard to near-copies goes on with that split, or it would train on its test images.
+    """
+    keeps_copies_together = stored is None or stored.get("keeps_copies_together", False)
+    if not keeps_copies_together:
+        data = dataclasses.replace(data, units=data.exact_units)
+    fingerprint = data.fingerprint()
+    if stored and stored["data_fingerprint"] != fingerprint:
         source = stored["config"]["data"]["source"]
         raise InputError(f"{workdir} was trained on other data: data.source was {source!r}, with other content.")
+    return data, {"data_fingerprint": fingerprint, "keeps_copies_together": keeps_copies_together}
 
 
 def _as_flag(value: Any) -> str:

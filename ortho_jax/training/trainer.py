@@ -130,6 +130,8 @@ def _blueprint(section: ConfigDict, size: int, data: Dataset, trained: Backbone 
     options = section.options.to_dict() | {"num_classes": len(data.classes)}
     if section.width != 1:
         options["width"] = section.width
+    if section.early_head and (trained.architecture if trained else section.name) in models.MODELS:
+        options["early_head"] = True
     if trained is None:
         smallest = getattr(models.MODELS.get(section.name), "min_size", 1)
         sides = [max(data.images[index].shape[:2]) for index in range(0, len(data), max(1, len(data) // 16))]
@@ -146,15 +148,25 @@ def _blueprint(section: ConfigDict, size: int, data: Dataset, trained: Backbone 
 
 def _frozen_paths(section: ConfigDict, model: nn.Module, size: int) -> frozenset[str]:
     """Returns the paths, within their collections, of the variables that must not change."""
-    if not (section.frozen or section.freeze_statistics):
+    unused = _unused_layers(model, size)
+    if not (section.frozen or section.freeze_statistics or unused):
         return frozenset()
     collection_of = {path.partition("/")[2]: path.partition("/")[0] for path in variable_shapes(model, size)}
     frozen = select_names(collection_of, section.frozen) if section.frozen else set()
+    frozen |= {path for path in collection_of if path.partition("/")[0] in unused}
     if section.freeze_statistics:
         frozen |= {path for path, collection in collection_of.items() if collection == "batch_stats"}
     if len(frozen) == len(collection_of):
         raise InputError("Every layer is frozen, so there is nothing to train.")
     return frozenset(frozen)
+
+
+def _unused_layers(model: nn.Module, size: int) -> list[str]:
+    """Returns the layers that lie past the last stage which an early head sees."""
+    if not (isinstance(model, models.Network) and model.early_head):
+        return []
+    names = models.layer_names(model, size)
+    return names[names.index(model.stages[-2]) + 1 :]
 
 
 def _penalty(section: ConfigDict, layers: Layers) -> step.Penalty:

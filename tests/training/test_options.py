@@ -16,6 +16,7 @@ from tensorboardX.summary import scalar
 
 from ortho_jax import InputError, data, storage
 from ortho_jax.data.augmentation import Augmentation
+from ortho_jax.reports.validation import write_test_report
 from ortho_jax.training import feeding, history, load_backbone, load_config, optimizers, resuming, step, train
 from ortho_jax.training.batch_norm import managed_norms
 from ortho_jax.training.config import resolve
@@ -158,6 +159,20 @@ def test_a_fitted_head_classifies_before_any_step_and_statistics_can_stand_still
     config = tiny_config(data__source=source, num_epochs=1, optimizer__learning_rate=0.0, **changes)
     assert train(config, tmp_path)["test_accuracy"] > 0.9
     assert_identical(*(load_backbone(run, TINY).variables["batch_stats"] for run in (tmp_path, trained_run)))
+
+
+def test_an_early_head_trains_the_early_stages_and_leaves_the_last(backbones, tmp_path):
+    changes = {"data.source": "digits:01", "data.image_size": 8, "model.weights": str(backbones[0]), "batch_size": 31}
+    changes |= {"max_steps": 9, "model.freeze_statistics": True, "penalty.weight": 0}
+    config = load_config("finetune_resnet18", changes | {"optimizer.name": "adam", "optimizer.learning_rate": 1e-3})
+    assert train(config, tmp_path, report=write_test_report)["test_accuracy"] > 0.9
+    before, after = (load_backbone(source).variables["params"] for source in (backbones[0], tmp_path))
+    assert after["predictions"]["kernel"].shape == (3 * (4 + 8), 2)
+    assert not np.array_equal(before["layer2_0_conv1"]["kernel"], after["layer2_0_conv1"]["kernel"])
+    assert_identical(before["layer3_0_conv1"], after["layer3_0_conv1"])
+    results = storage.read_json(tmp_path / "results.json")
+    assert results["metrics"]["accuracy"] == pytest.approx(results["metrics"]["test_accuracy"])
+    assert results["intervals"]["accuracy"][0] < results["metrics"]["accuracy"] and (tmp_path / "report.html").exists()
 
 
 def test_published_weights_get_the_scale_free_penalty_unless_the_run_has_begun_without():
