@@ -61,6 +61,7 @@ class Dataset:
       images: one picture per case, `(height, width, 1 or 3)`, uint8 or float32 in [0, 1]. Of a volume it is the
         first sequence's middle slice, or the one with the largest mask area. Empty for a table of features.
       names: file paths, or positions in an archive.
+      rows: each case's position in its `Manifest`.
       labels: indices into `classes`; -1 where there is no label, and everywhere if there are `findings`.
       classes: the names of the classes, or of the findings.
       outcome: what the labels are: "classes"; "grades", with `classes` in rising order; "continuous", with the
@@ -88,6 +89,7 @@ class Dataset:
 
     images: Images
     names: np.ndarray
+    rows: np.ndarray
     labels: np.ndarray
     classes: tuple[str, ...]
     patients: np.ndarray

@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from ortho_jax.data.options import ReadOptions
+from ortho_jax.data.options import PIXEL_OPTIONS, ReadOptions
+from ortho_jax.errors import InputError
+
+_KEPT_UNLESS_GIVEN = ("classes", "outcome", "structure", "mask_alignment")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +30,15 @@ class Preparation:
     notes: tuple[str, ...] = ()
     version: int = 2
 
-    def __iter__(self) -> Any:
-        return iter(self.notes)
+    def applied_to(self, given: ReadOptions) -> ReadOptions:
+        """Returns the options for new cases: those that decide the pixels as stored, and others unless given."""
+        defaults = ReadOptions()
+        fixed = {name: getattr(self.options, name) for name in PIXEL_OPTIONS}
+        for name, stored in fixed.items():
+            if getattr(given, name) not in (stored, getattr(defaults, name)):
+                raise InputError(f"The classifier was trained with {name}={stored!r}, which new cases must keep.")
+        kept = {name: getattr(given, name) or getattr(self.options, name) for name in _KEPT_UNLESS_GIVEN}
+        return dataclasses.replace(given, **fixed, **kept)
 
     def to_json(self) -> dict[str, Any]:
         """Returns plain values for `json.dumps`."""
@@ -37,7 +47,7 @@ class Preparation:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Preparation":
         """Undoes `to_json`. It also takes the `options` and `regions` that a classifier of release 0.1 stored."""
-        options = ReadOptions(**stored["options"])
+        options = ReadOptions(**{"outcome": "classes", **stored["options"]})
         return cls(
             options=options,
             sequences=tuple(stored.get("sequences", [""])),

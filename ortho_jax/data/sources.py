@@ -1,8 +1,6 @@
-"""Picks the reader for a source."""
+"""The reader's entry points, and the choice of how to list a source."""
 
 import dataclasses
-import functools
-import logging
 import os
 import re
 from pathlib import Path
@@ -10,16 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from ortho_jax.data import arrays, decoding, folders, spreadsheet, tables
+from ortho_jax.data import loading
 from ortho_jax.data.dataset import Dataset
-from ortho_jax.data.entries import Entry, Listing, assemble, check_count, load_file
-from ortho_jax.data.options import MAX_IMAGES, ReadOptions
+from ortho_jax.data.formats import npy, registry
+from ortho_jax.data.formats.dicom_headers import read_header
+from ortho_jax.data.layout import archives, breakhis, directories, headings, joining, patterns, tables
+from ortho_jax.data.layout.finder import Finder
+from ortho_jax.data.layout.folders import cases_of_scans
+from ortho_jax.data.layout.inventory import SERIES, ScanFiles
+from ortho_jax.data.layout.labels import decide_labels
+from ortho_jax.data.layout.patients import decide_patients
+from ortho_jax.data.layout.request import Request
+from ortho_jax.data.layout.sheets import TABLE_SUFFIXES
+from ortho_jax.data.layout.tfds import list_tfds
+from ortho_jax.data.manifest import Cases, Manifest, Patients, Source
+from ortho_jax.data.options import MAX_IMAGES, ReadOptions, check_count, comma_list
 from ortho_jax.data.preparation import Preparation
-from ortho_jax.data.tfds import list_tfds
+from ortho_jax.data.spelling import column_key
 from ortho_jax.errors import InputError, listing
 from ortho_jax.storage import PathLike
 
-log = logging.getLogger(__name__)
+_NAMED_SOURCES = {"tfds": list_tfds, "digits": archives.list_digits}
+_ITEM = re.compile(r"(?P<origin>.+)#(?P<array>\w+)\[\d+\]")
+_BENCHMARK_SIZE = 20_000  # A larger set in one array, with a test split and no ids, is a published benchmark.
 
 
 def read(
@@ -30,121 +41,163 @@ def read(
     limit: int = MAX_IMAGES,
     preparation: Preparation | None = None,
 ) -> Dataset:
-    """Reads and checks images with their labels, patients and splits.
+    """Reads and checks cases with their labels, patients and splits.
 
     Args:
-      source: a folder, a CSV or Excel table, an .npz, one image, "tfds:NAME", or "digits:"
-        followed by the digits to take from scikit-learn's set.
-      options: column names and intensity rules.
-      labelled: whether labels and patients are needed.
-      limit: more images than this are refused before any is decoded.
+      source: a folder; a CSV or Excel table, or several with commas between; an .npz; one image; "tfds:NAME"; or
+        "digits:" followed by the digits to take from scikit-learn's set.
+      options: column names, a layout, and rules for the pixels.
+      labelled: whether labels and patients are needed. None takes them if they are there, and leaves no case out.
+      limit: more cases than this are refused before any is decoded.
+      preparation: that of a classifier's training set, to prepare these cases alike.
 
     Raises:
-      InputError: naming every file that is missing or unreadable.
+      InputError: naming every file that is missing or unreadable, or each reading of an ambiguous source.
 
     >>> read("digits:01").classes
     ('0', '1')
     """
+    return loading.load(*read_manifest(source, options, labelled=labelled, limit=limit, preparation=preparation))
+
+
+def read_manifest(
+    source: PathLike,
+    options: ReadOptions | None = None,
+    *,
+    labelled: bool | None = True,
+    limit: int = MAX_IMAGES,
+    preparation: Preparation | None = None,
+) -> tuple[Manifest, Request]:
+    """Lists a source's cases without decoding them. The arguments are those of `read`, and come back as a request."""
     options = options or ReadOptions()
-    if preparation:
-        rules = {name: getattr(preparation.options, name) for name in ("modality", "window", "magnification")}
-        options = dataclasses.replace(options, **rules)
-    if labelled is None:
-        try:
-            return read(source, options, limit=limit, preparation=preparation)
-        except InputError:
-            labelled = False
-    listed = _list(str(source), options, labelled)
-    if preparation and preparation.regions and not listed.regions:
-        raise InputError("This classifier learnt from cut-out regions. Give a table with masks or boxes as the data.")
-    check_count(len(listed.entries), limit)
-    return assemble(listed, options, labelled)
-
-
-def _list(source: str, options: ReadOptions, labelled: bool) -> Listing:
-    scheme, _, name = source.partition(":")
-    if scheme == "tfds":
-        return list_tfds(name, options)
-    if source.startswith("digits:"):
-        return arrays.list_digits(name, options)
-    path = Path(source).expanduser()
-    if not source or not path.exists():
-        raise InputError(f"The data {source!r} does not exist.")
-    if path.is_dir():
-        return _list_directory(path, options, labelled)
-    if path.suffix.lower() == ".npz":
-        return arrays.list_archive(path, options)
-    if path.suffix.lower() in spreadsheet.SUFFIXES:
-        return tables.list_table(path, options, labelled)
-    if decoding.is_image(path):
-        return Listing([Entry(path.name, functools.partial(load_file, path, options))])
-    raise InputError(f"{path} is not a folder, a CSV or Excel table, an .npz archive or an image.")
-
-
-def _list_directory(root: Path, options: ReadOptions, labelled: bool) -> Listing:
-    sheets = sorted(path for path in root.iterdir() if path.suffix.lower() in spreadsheet.SUFFIXES and path.is_file())
-    sheets = [path for path in sheets if not path.name.startswith((".", "~$"))]
-    sheets = [path for path in sheets if path.suffix.lower() != ".txt" or path.stem.lower() == "labels"]
-    # A labels.txt often lists only the names of the classes.
-    chosen = [path for path in sheets if path.stem.lower() == "labels" and path.suffix.lower() != ".txt"]
-    if not chosen:
-        fits = {path: _fit(path, options, labelled) for path in sheets}
-        chosen = [path for path, fit in fits.items() if 0 < fit == max(fits.values())]
-        if unused := [path.name for path in sheets if path not in chosen]:
-            log.info("Not taken for label tables: %s.", listing(unused))
-    if len(chosen) > 1:
-        raise InputError(f"{root} holds several label tables: {listing(p.name for p in chosen)}. Pass one as the data.")
-    if not chosen:
-        if sheets and labelled and options.named_columns:
-            raise InputError(
-                f"No table in {root} lists its images in the columns that you named. Pass one as the data."
-            )
-        return folders.list_folder(root, options)
-    log.info("Reading the table %s.", chosen[0])
-    table = tables.list_table(chosen[0], options, labelled, in_folder=True)
-    if table.feature_names:
-        return table
-    listed = {entry.name.removeprefix("./") for entry in table.entries} | table.masks
-    unlisted = [name for name in folders.image_files(root)[0] if name not in listed]
-    if not (labelled or table.regions):
-        extra = [Entry(name, functools.partial(load_file, root / name, options)) for name in unlisted]
-        return dataclasses.replace(table, entries=table.entries + extra)
-    note = f"{len(unlisted)} images in the folder are not in its label table and are left out."
-    return dataclasses.replace(table, notes=(*table.notes, note)) if unlisted else table
-
-
-def _fit(path: Path, options: ReadOptions, labelled: bool) -> int:
-    try:
-        return tables.describes_folder(path, options)
-    except InputError as error:
-        # Passing over a label table would lose its patients and its test split.
-        if labelled and not isinstance(error, spreadsheet.EmptyTable) and _may_list_images(path):
-            raise InputError(f"{error} If it is no label table, move it out of the folder.") from error
-        return 0
-
-
-def _may_list_images(path: Path) -> bool:
-    """For a table that cannot be read. A workbook is compressed, so it always may."""
-    if path.suffix.lower() in spreadsheet.WORKBOOKS:
-        return True
-    with path.open("rb") as file:
-        opening = file.read(2**20).replace(b"\0", b"").decode("latin-1")  # Without its zeros, UTF-16 reads too.
-    cells = {folders.stem(cell.strip()) for cell in re.split(r'[,;|"/\\\t\n]', opening)}
-    stems = {Path(folders.stem(name)).name for name in folders.image_files(path.parent)[0]}
-    return 2 * len(cells & stems) > min(len(stems), 20)
+    request = Request(preparation.applied_to(options) if preparation else options, labelled, limit, preparation)
+    scheme, _, name = str(source).partition(":")
+    if scheme in _NAMED_SOURCES and str(source) != scheme:
+        cases = _NAMED_SOURCES[scheme](name, request)
+        return _manifest(cases, request, benchmark=scheme == "digits" or _is_benchmark(cases)), request
+    return _manifest_of_files(_existing_paths(str(source)), request), request
 
 
 def read_images(images: Any) -> Dataset:
-    """Unlabelled images from a source for `read`, an array, or a list of arrays or of files."""
-    options = ReadOptions()
+    """Returns unlabelled images from a source for `read`, an array, or a list of arrays or of files."""
     if isinstance(images, str | os.PathLike):
         return read(images, labelled=False)
+    request = Request(ReadOptions(), labelled=False)
     if np.ndim(images[:1]) > 2 and hasattr(images, "shape"):
-        return assemble(arrays.list_arrays({"images": images}, options), options, labelled=False)
-    entries = [
-        Entry(str(image), functools.partial(load_file, Path(image), options))
-        if isinstance(image, str | os.PathLike)
-        else Entry(f"images[{index}]", functools.partial(arrays.load_array, image, options))
-        for index, image in enumerate(images)
-    ]
-    return assemble(Listing(entries), options, labelled=False)
+        return loading.load(_manifest(archives.list_arrays({"images": images}, request), request), request)
+    names, sources = [], list[Source]()
+    for index, image in enumerate(images):
+        if isinstance(image, str | os.PathLike):
+            names.append(str(image))
+            sources.append(ScanFiles(str(image), (Path(image),)))
+        else:
+            names.append(f"images[{index}]")
+            sources.append(archives.ArrayItem(names[-1], npy.arranged(np.asarray(image)[None]), 0))
+    return loading.load(_manifest(Cases(names, {"": sources}, ["train"] * len(names)), request), request)
+
+
+def _existing_paths(source: str) -> list[Path]:
+    whole = Path(source).expanduser()
+    paths = [whole] if os.path.exists(whole) else [Path(part).expanduser() for part in comma_list(source)]  # noqa: PTH110
+    missing = [path for path in paths if not path.exists()]
+    if missing or not source:
+        raise InputError(f"The data {str(missing[0]) if missing else source!r} does not exist.")
+    return paths
+
+
+def _manifest_of_files(paths: list[Path], request: Request) -> Manifest:
+    first, image_root = paths[0], Path(request.options.image_root).expanduser()
+    if not image_root.is_dir():
+        raise InputError(f"The image_root {request.options.image_root!r} is not a folder.")
+    if all(path.suffix.lower() in TABLE_SUFFIXES and path.is_file() for path in paths):
+        root = image_root if request.options.image_root else first.parent
+        return _manifest_of_tables(paths, Finder(root, whole_series=not request.as_released), request)
+    if len(paths) > 1:
+        raise InputError("Only tables can be given together. Give the folder of their images as --image_root.")
+    if first.is_dir():
+        return _manifest_of_folder(Finder(first, whole_series=not request.as_released), request)
+    if first.suffix.lower() == ".npz":
+        cases = archives.list_archive(first, request)
+        return _manifest(cases, request, benchmark=_is_benchmark(cases))
+    header = read_header(first)
+    if header is None and not first.name.lower().endswith(registry.SUFFIXES):
+        raise InputError(f"{first} is not a folder, a CSV or Excel table, an .npz archive or an image.")
+    return _manifest(cases_of_scans([ScanFiles(first.name, (first,), header)], ["train"]), request)
+
+
+def _manifest_of_tables(paths: list[Path], finder: Finder, request: Request) -> Manifest:
+    sheets = [headings.open_sheet(path, request) for path in paths]
+    if request.options.layout:
+        return _manifest(directories.list_by_layout(finder, sheets, request), request)
+    sheet = joining.combine(sheets)
+    in_arrays = [name for name, cells in sheet.columns.items() if _ITEM.fullmatch(cells[0])]
+    if in_arrays:
+        finder.add(_array_items([cell for name in in_arrays for cell in sheet.columns[name]]))
+    cases = tables.list_table(sheet, finder, request)
+    directories.account_for_neighbours(cases, request.account)
+    return _manifest(breakhis.with_patients(cases) if breakhis.is_breakhis(cases.names) else cases, request)
+
+
+def _array_items(cells: list[str]) -> dict[str, Source]:
+    """Finds the images of archives that a manifest from `preview` lists, as in data.npz#images[3]."""
+    matches = filter(None, map(_ITEM.fullmatch, cells))
+    arrays = {(match["origin"], archives.without_prefix(match["array"])) for match in matches}
+    items: dict[str, Source] = {}
+    for origin, array in arrays:
+        options = ReadOptions(path_column=array if origin.lower().endswith(".npz") else "", region_column="none")
+        manifest, _ = read_manifest(origin, options, labelled=False)
+        items |= {source.address: source for source in manifest.cases.scans[""]}
+    return items
+
+
+def _manifest_of_folder(finder: Finder, request: Request) -> Manifest:
+    inventory = finder.inventory
+    stored_layout = request.preparation.options.layout if request.preparation else ""
+    if stored_layout and not request.options.layout:
+        pattern = patterns.compile_layout(stored_layout)
+        fitting = sum(bool(pattern.fullmatch(name.removesuffix(SERIES))) for name in inventory.scans)
+        if fitting and (fitting == len(inventory.scans) or "sequence" in pattern.groupindex):
+            sequences = request.options.path_column or request.preparation.options.path_column  # type: ignore[union-attr]
+            request = request.with_options(layout=stored_layout, path_column=sequences)
+    is_breakhis = breakhis.is_breakhis(inventory.scans) and not request.options.layout
+    if is_breakhis and not any(name.lower().startswith("labels.") for name in inventory.tables):
+        directories.account_for_others(inventory, request.account, set())
+        return dataclasses.replace(_manifest(breakhis.list_breakhis(inventory, request), request), cut=False)
+    cases, listed = directories.list_directory(finder, request)
+    return _manifest(breakhis.with_patients(cases) if is_breakhis else cases, request, listed=listed)
+
+
+def _is_benchmark(cases: Cases) -> bool:
+    return len(cases) > _BENCHMARK_SIZE and "test" in cases.splits and not cases.stated_ids
+
+
+def _manifest(cases: Cases, request: Request, *, listed: bool = True, benchmark: bool = False) -> Manifest:
+    """Decides the labels and the patients of the cases that a source lists."""
+    if not len(cases):
+        raise InputError("The data holds no images.")
+    kept, labels = decide_labels(cases, request)
+    if not kept:
+        raise InputError("No case has a label.")
+    check_count(len(kept), request.limit)
+    cases = _in_stored_order(cases if len(kept) == len(cases) else cases.take(kept), request)
+    patients = Patients()
+    if request.labelled is not False:
+        rows = labels.indices if labels.findings is None else labels.findings
+        patients = decide_patients(cases, list(map(str, rows.tolist())), request, benchmark=benchmark)
+    cut = bool(cases.regions) and all(region.is_cut for region in cases.regions)
+    return Manifest(cases, labels, patients, request.account, cut, listed, benchmark)
+
+
+def _in_stored_order(cases: Cases, request: Request) -> Cases:
+    """Gives new cases' sequences the names and the order of the classifier's."""
+    if request.preparation is None or not cases.scans:
+        return cases
+    stored = comma_list(request.preparation.options.path_column)
+    stored = stored if len(stored) > 1 else [""]
+    own = {column_key(name): scans for name, scans in cases.scans.items()}
+    if all(column_key(name) in own for name in stored):
+        return dataclasses.replace(cases, scans={name: own[column_key(name)] for name in stored})
+    if len(own) == len(stored) and request.options.path_column:
+        return dataclasses.replace(cases, scans=dict(zip(stored, own.values(), strict=True)))
+    wanted = f"the sequences {listing(stored)}" if len(stored) > 1 else "one scan"
+    raise InputError(f"This classifier takes {wanted} for each case. Name the table's columns with --path_column.")

@@ -47,3 +47,9 @@ def unify_spellings(texts: Iterable[str]) -> list[str]:
     commonest = {text_key(text): text for text in rarest_first}
     replacement = {text: commonest[text_key(text)] for text in counts}
     return [replacement[text] for text in cleaned]
+
+
+def id_key(text: str) -> str:
+    """Returns an id's `text_key` without leading zeros, because Excel turns 007 into 7."""
+    key = text_key(text)
+    return key.lstrip("0") or key[:1]

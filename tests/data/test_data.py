@@ -11,7 +11,7 @@ from data_support import RNG
 from support import assert_identical, tiny_config
 
 from ortho_jax import InputError, storage
-from ortho_jax.data import entries, read
+from ortho_jax.data import loading, read
 from ortho_jax.data.dataset import LazyImages
 from ortho_jax.data.sources import read_images
 
@@ -54,19 +54,19 @@ def test_archives(tmp_path):
 def test_limits_are_checked_before_decoding(scans, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="more than 5 images"):
         read(scans, limit=5)
-    monkeypatch.setattr("ortho_jax.data.arrays.MAX_ARCHIVE_BYTES", 10)
+    monkeypatch.setattr("ortho_jax.data.layout.archives.MAX_ARCHIVE_BYTES", 10)
     with zipfile.ZipFile(tmp_path / "big.npz", "w") as archive:
         archive.writestr("images.npy", "x" * 11)
     with pytest.raises(InputError, match="the limit"):
         read(tmp_path / "big.npz")
-    monkeypatch.setattr("ortho_jax.data.decoding.MAX_PIXELS", 100)
+    monkeypatch.setattr("ortho_jax.data.formats.scan.MAX_PIXELS", 100)
     with pytest.raises(InputError, match="past the limit"):
         read(scans)
 
 
 def test_large_sets_are_not_held(scans, monkeypatch):
     held = read(scans)
-    monkeypatch.setattr(entries, "_HELD_BYTES", 1000)
+    monkeypatch.setattr(loading, "_HELD_BYTES", 1000)
     lazy = read(scans).take(np.array([5]))
     assert isinstance(lazy.images, LazyImages)
     assert_identical(lazy.images[0], held.images[5])

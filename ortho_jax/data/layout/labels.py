@@ -1,0 +1,272 @@
+"""Decides each case's class, grade, value or findings."""
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ortho_jax.data.ambiguity import Ambiguous, flag
+from ortho_jax.data.layout.request import Request
+from ortho_jax.data.manifest import Cases, Labels
+from ortho_jax.data.numerals import parse_numbers
+from ortho_jax.data.options import comma_list
+from ortho_jax.data.spelling import column_key, is_missing, natural_order, text_key, unify_spellings
+from ortho_jax.errors import InputError, listing
+
+UNKNOWN = -1
+
+_MARKS = {
+    **dict.fromkeys(["1", "true", "yes", "y", "x"], 1),
+    **dict.fromkeys(["0", "false", "no", "n"], 0),
+    **dict.fromkeys(["-1", "unk", "unknown", "uncertain"], UNKNOWN),
+}
+_NO_FINDING = re.compile(r"no[ _]?findings?|none|nothing|-")
+_GRADED = re.compile("grade|stage|severity|isup|gleason|[a-z]{2}rads")
+_RISING_WORDS = [
+    "none",
+    "no",
+    "normal",
+    "low",
+    "mild",
+    "i",
+    "early",
+    "intermediate",
+    "medium",
+    "mid",
+    "moderate",
+    "ii",
+    "high",
+    "severe",
+    "iii",
+    "advanced",
+    "iv",
+    "v",
+]
+_MOST_CLASSES = 20  # More distinct numbers than this are measurements, unless they count up from 0 or 1.
+
+
+def marks(cells: Sequence[str]) -> np.ndarray | None:
+    """Returns a column of 0 and 1, or of yes and no, as numbers with -1 for unknown; None for any other column."""
+    meaning = {cell: UNKNOWN if is_missing(cell) else _MARKS.get(text_key(cell)) for cell in set(cells)}
+    if None in meaning.values() or not {0, 1} & set(meaning.values()):
+        return None
+    return np.array([meaning[cell] for cell in cells], np.int8)
+
+
+def is_one_hot(columns: Sequence[np.ndarray]) -> bool:
+    """Tells whether exactly one of these columns of marks is set in every row that has any mark."""
+    table = np.stack(columns, axis=1)
+    table = table[(table != UNKNOWN).any(axis=1)]
+    blank_means_no = not (table == 0).any()
+    return bool(((table == 1).sum(axis=1) == 1).all() and (blank_means_no or (table != UNKNOWN).all()))
+
+
+def decide_labels(cases: Cases, request: Request) -> tuple[list[int], Labels]:
+    """Returns the positions of the cases to keep, and their labels. Only `labelled=True` leaves any out."""
+    everything = list(range(len(cases)))
+    if request.labelled is False or not (cases.label_cells or request.labelled):
+        return everything, Labels(np.full(len(cases), UNKNOWN))
+    heading, cells = next(iter(cases.label_cells.items()), ("", [""] * len(cases)))
+    if len(cases.label_cells) > 1:
+        columns = _columns_of_marks(cases.label_cells)
+        if request.options.outcome == "findings" or not is_one_hot(list(columns.values())):
+            return _findings(columns, cases, request)
+        request.account.note(f"Each case's class is the one of the columns {listing(columns)} that it has set.")
+        names, table = list(columns), np.stack(list(columns.values()), axis=1)
+        heading, cells = "", [names[row.argmax()] if row.max() == 1 else "" for row in table]
+    elif separator := _separator(cells, request.options.outcome):
+        return _findings(_split_cells(cells, separator), cases, request)
+    return _classes(heading, cells, cases, request)
+
+
+def _columns_of_marks(label_cells: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
+    columns = {}
+    for name, cells in label_cells.items():
+        column = marks(cells)
+        if column is None and not all(map(is_missing, set(cells))):
+            raise InputError(f"Each of several label columns must hold 0 and 1, but {name!r} does not.")
+        columns[name] = np.full(len(cells), UNKNOWN, np.int8) if column is None else column
+    return columns
+
+
+def _tokens(cell: str, separator: str) -> list[str]:
+    if re.fullmatch(r"[\[{].*[\]}]", cell):  # A list as Python prints it.
+        cell = cell[1:-1]
+    return [token for part in cell.split(separator) if (token := part.strip(" '\""))]
+
+
+def _separator(cells: Sequence[str], outcome: str) -> str:
+    """Returns what stands between several findings in a cell, or "" if each cell is one class."""
+    if outcome not in ("", "findings"):
+        return ""
+    distinct = {text_key(cell) for cell in set(cells) if not is_missing(cell)}
+    present = [mark for mark in "|;,+&/ " if any(len(_tokens(cell, mark)) > 1 for cell in distinct)]
+    if outcome:
+        return next((mark for mark in present if mark in "|;," or _combines(distinct, mark)), "|")
+    if np.isfinite(parse_numbers(list(distinct))).all():
+        return ""
+    in_lists = all(cell.startswith(("[", "{")) and cell.endswith(("]", "}")) for cell in distinct)
+    return next((mark for mark in present if mark in "|;" or in_lists or _combines(distinct, mark)), "")
+
+
+def _combines(distinct: set[str], separator: str) -> bool:
+    """Tells whether cells combine the same tokens freely, unlike "carcinoma, ductal" and "carcinoma, lobular"."""
+    lists = [_tokens(cell, separator) for cell in distinct]
+    alone = {tokens[0] for tokens in lists if len(tokens) == 1}
+    combined = [tokens for tokens in lists if len(tokens) > 1]
+    if any(len(set(tokens)) < len(tokens) for tokens in combined):  # Gleason 3+3.
+        return False
+    if 2 * sum(alone.issuperset(tokens) for tokens in combined) >= len(combined):
+        return True
+    first, later = {tokens[0] for tokens in combined}, {token for tokens in combined for token in tokens[1:]}
+    return separator == "," and bool(first & later or alone & later)
+
+
+def _split_cells(cells: Sequence[str], separator: str) -> dict[str, np.ndarray]:
+    """Returns a column of marks for each finding that the cells list."""
+    tokens = {cell: [] if is_missing(cell) else _tokens(cell, separator) for cell in set(cells)}
+    written = [token for cell in cells for token in tokens[cell]]
+    spelling = dict(zip(written, unify_spellings(written), strict=True))
+    names = sorted({name for name in spelling.values() if not _NO_FINDING.fullmatch(name.lower())}, key=natural_order)
+    # A blank cell means that nothing was found, unless the table has a word for that.
+    blank = UNKNOWN if len(names) < len(set(spelling.values())) else 0
+    found = {cell: {spelling[token] for token in own} for cell, own in tokens.items()}
+    return {
+        name: np.array([blank if is_missing(cell) else name in found[cell] for cell in cells], np.int8)
+        for name in names
+    }
+
+
+def _wanted_classes(request: Request, present: Sequence[str]) -> dict[str, list[str]]:
+    """Parses `--classes` into each class's name and the keys of the labels that it takes in."""
+    wanted: dict[str, list[str]] = {}
+    known = {text_key(name): name for name in present}
+    whole_labels = [name for name in present if "," in name and name in request.options.classes]
+    text = request.options.classes
+    for name in whole_labels:  # A label's own comma separates nothing.
+        text = text.replace(name, name.replace(",", "\0"))
+    for item in (item.replace("\0", ",") for item in comma_list(text)):
+        name, _, members = (item, "", "") if text_key(item) in known else item.partition("=")
+        keys = [text_key(member) for member in members.split("|")] if members else [text_key(name)]
+        if request.labelled and not request.preparation and (absent := [key for key in keys if key not in known]):
+            raise InputError(f"--classes names {listing(absent)}, but the labels are {listing(present, 30)}.")
+        name = name.strip() if members else known.get(keys[0], name)
+        wanted.setdefault(name, []).extend(keys if request.labelled else [*keys, text_key(name)])
+    return wanted
+
+
+def _findings(columns: dict[str, np.ndarray], cases: Cases, request: Request) -> tuple[list[int], Labels]:
+    if not any((column == 0).any() for column in columns.values()):  # Ticks, with blanks for no.
+        columns = {name: np.maximum(column, 0) for name, column in columns.items()}
+    if request.options.classes:
+        by_key = {text_key(name): column for name, column in columns.items()}
+        wanted = _wanted_classes(request, list(columns))
+        members = {name: [by_key[key] for key in keys if key in by_key] for name, keys in wanted.items()}
+        columns = {name: _either(own) for name, own in members.items() if own}
+    if request.labelled:
+        one_sided = [name for name, column in columns.items() if not ((column == 1).any() and (column == 0).any())]
+        request.account.leave_out("findings that no case has, or that none lacks", one_sided)
+        columns = {name: column for name, column in columns.items() if name not in one_sided}
+    if not columns:
+        if request.labelled:
+            raise InputError("No finding is present in some cases and absent in others.")
+        return list(range(len(cases))), Labels(np.full(len(cases), UNKNOWN))
+    table = np.stack(list(columns.values()), axis=1)
+    usable = (table != UNKNOWN).any(axis=1) | (not request.labelled)
+    request.account.leave_out("cases whose findings are all unknown", np.array(cases.names)[~usable].tolist())
+    request.account.note(f"A case can have several findings: {listing(columns, 30)}.")
+    labels = Labels(np.full(usable.sum(), UNKNOWN), tuple(columns), "findings", table[usable])
+    return np.flatnonzero(usable).tolist(), labels
+
+
+def _either(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Merges findings: present if any is, absent if all are, and otherwise unknown."""
+    table = np.stack(columns)
+    return np.where(table.max(axis=0) == 1, 1, table.min(axis=0)).astype(np.int8)
+
+
+def _classes(heading: str, cells: Sequence[str], cases: Cases, request: Request) -> tuple[list[int], Labels]:
+    outcome = request.options.outcome or _outcome(heading, cells, request)
+    texts = _as_numbers(cells) if outcome == "continuous" else unify_spellings(cells)
+    present = sorted((text for text in set(texts) if not is_missing(text)), key=natural_order)
+    if request.options.classes:
+        wanted = _wanted_classes(request, present)
+        merged = {key: name for name, keys in wanted.items() for key in keys}
+        class_of = {text: merged[text_key(text)] for text in present if text_key(text) in merged}
+        classes, reason = [name for name in wanted if name in class_of.values()], "cases whose label --classes omits"
+    else:
+        keys = set(map(text_key, present))
+        zero_and_one = keys in ({"0", "1"}, {"0", "1", "-1"}) and outcome == "classes" and bool(heading)
+        classes = [text for text in present if not (zero_and_one and text_key(text) == "-1")]
+        classes = classes if outcome == "classes" else _rising(classes, request)
+        class_of, reason = dict(zip(classes, classes, strict=True)), "cases whose label is unknown"
+        if request.labelled and not zero_and_one:
+            _require_labels(cases, texts, classes)
+    position = {name: index for index, name in enumerate(classes)}
+    indices = np.array([position[class_of[text]] if text in class_of else UNKNOWN for text in texts], int)
+    usable = (indices != UNKNOWN) | (not request.labelled)
+    request.account.leave_out(reason, [cases.names[index] for index in np.flatnonzero(~usable)])
+    return np.flatnonzero(usable).tolist(), Labels(indices[usable], tuple(classes), outcome)
+
+
+def _require_labels(cases: Cases, texts: Sequence[str], classes: Sequence[str]) -> None:
+    """Stops if a case has no label, unless it is in a test set that has none at all."""
+    blank = {text for text in set(texts) if is_missing(text)}
+    if not blank:
+        return
+    hidden_test = all(text in blank for text, split in zip(texts, cases.splits, strict=True) if split == "test")
+    rows = zip(cases.names, texts, cases.splits, strict=True)
+    missing = [name for name, text, split in rows if text in blank and not (hidden_test and split == "test")]
+    if missing:
+        way_out = f" To leave them out, pass {flag('classes', ','.join(classes))}." if 1 < len(classes) <= 20 else ""
+        raise InputError(
+            f"{len(missing)} images have no label: {listing(missing)}. "
+            f"Put each class in a folder of its own, or give every image a label in a table.{way_out}"
+        )
+
+
+def _outcome(heading: str, cells: Sequence[str], request: Request) -> str:
+    """Tells classes from grades and measurements. The names of folders, which have no heading, are classes."""
+    values = np.unique(parse_numbers([cell for cell in set(cells) if not is_missing(cell)]))
+    if not heading or len(values) < 3 or not np.isfinite(values).all():
+        return "classes"
+    whole = not (values % 1).any()
+    counts_up = whole and values[0] in (-1, 0, 1) and values[-1] - values[0] == len(values) - 1
+    if len(values) > (_MOST_CLASSES if whole else _MOST_CLASSES / 2) and not (counts_up or request.options.classes):
+        request.account.note("The labels are read as a continuous outcome. --outcome=classes reads them as classes.")
+        return "continuous"
+    if _GRADED.search(column_key(heading)):
+        request.account.note("The labels are read as ordered grades. --outcome=classes reads them as classes.")
+        return "grades"
+    return "classes"
+
+
+def _as_numbers(cells: Sequence[str]) -> list[str]:
+    """Rewrites a continuous outcome's cells in one notation."""
+    values = parse_numbers(cells)
+    if faults := [
+        cell for cell, value in zip(cells, values, strict=True) if not (np.isfinite(value) or is_missing(cell))
+    ]:
+        raise InputError(f"A continuous outcome must be numbers, but the labels include {listing(set(faults), 5)}.")
+    return [f"{value:.12g}" if np.isfinite(value) else "" for value in values]
+
+
+def _rising(classes: list[str], request: Request) -> list[str]:
+    """Orders grades or values by their numbers, or by usual words such as mild and severe."""
+    values = parse_numbers(classes)
+    if np.isfinite(values).all():
+        return [classes[index] for index in np.argsort(values)]
+    if all(re.search(r"\d", name) for name in classes):
+        return classes
+    ranks = {
+        name: [_RISING_WORDS.index(word) for word in re.split(r"[\W_]+", name.lower()) if word in _RISING_WORDS]
+        for name in classes
+    }
+    repeats = collections.Counter(map(tuple, ranks.values()))
+    if all(len(rank) == 1 for rank in ranks.values()) and len(repeats) == len(classes):
+        return sorted(classes, key=ranks.__getitem__)
+    if not request.labelled:
+        return classes
+    readings = {flag("classes", ",".join(classes)): "with the grades put in rising order"}
+    raise Ambiguous(f"The order of the grades {listing(classes)} is not plain from their names.", readings)

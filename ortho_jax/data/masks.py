@@ -1,0 +1,241 @@
+"""Lays a mask, on whatever grid it has, over a scan."""
+
+import dataclasses
+import fnmatch
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from ortho_jax.data.ambiguity import Ambiguous, flag
+from ortho_jax.data.formats.outlines import Outlines
+from ortho_jax.data.formats.scan import Scan
+from ortho_jax.data.options import ReadOptions, comma_list
+from ortho_jax.data.planes import viewing_turn
+from ortho_jax.errors import InputError, listing
+
+_WHITE = 200
+_MOST_STRUCTURES = 16  # A mask with more values numbers its objects, or is a JPEG.
+_SAME_PLACE = 0.1  # Of a voxel.
+
+Window = tuple[slice, ...]
+
+
+class EmptyMask(InputError):
+    """The mask marks nothing."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Structures:
+    """Numbered structures on a scan's own grid.
+
+    Attributes:
+      window: the smallest part of the scan that holds them all.
+      numbers: for each voxel of the window, its structure's number, or 0.
+      names: by number.
+      by_voxels: whether the mask's own geometry was set aside, because it is a default one.
+    """
+
+    window: Window
+    numbers: np.ndarray
+    names: Mapping[int, str]
+    by_voxels: bool = False
+
+
+def lay_over(mask: Scan | Outlines, scan: Scan, drawn_on: Scan, options: ReadOptions) -> Structures:
+    """Returns the chosen structures of a mask on the grid of `scan`.
+
+    `drawn_on` is the scan that the mask belongs to: `scan` itself, or the first sequence of its case.
+    """
+    numbers = np.zeros(scan.pixels.shape[:3], np.uint8)
+    by_voxels = False
+    if isinstance(mask, Outlines):
+        chosen = _choose(mask.names, options.structure, all_by_default=False)
+        names = dict(enumerate(dict.fromkeys(chosen.values()), 1))
+        number_of = {name: number for number, name in names.items()}
+        drawn = {own: mask.mask(own, drawn_on) for own in chosen}
+        # Small structures come last, so that one inside another survives.
+        for own in sorted(drawn, key=lambda own: -np.count_nonzero(drawn[own].pixels)):
+            part = drawn[own].pixels[..., 0] * np.uint8(number_of[chosen[own]])
+            _paint(numbers, part, drawn[own].affine, scan, drawn_on, options)
+    else:
+        part, names = _label_map(mask, options.structure)
+        _paint(numbers, part, mask.affine, scan, drawn_on, options)
+        if mask.affine is not None and drawn_on.affine is not None:
+            differs = not np.allclose(mask.affine, drawn_on.affine, atol=_SAME_PLACE)
+            by_voxels = differs and _goes_by_voxels(part.shape, mask.affine, drawn_on, options.mask_alignment)
+    window = bounding_window(numbers)
+    return Structures(window, numbers[window].copy(), names, by_voxels)
+
+
+def carried_over(inside: np.ndarray, first: Scan, scan: Scan) -> Window:
+    """Returns the part of `scan` that holds the voxels marked on the grid of `first`."""
+    numbers = np.zeros(scan.pixels.shape[:3], np.uint8)
+    _paint(numbers, inside, first.affine, scan, first, ReadOptions())
+    return bounding_window(numbers)
+
+
+def bounding_window(inside: np.ndarray) -> Window:
+    """Returns the slices of the smallest box that holds every voxel other than 0."""
+    window: list[slice] = []
+    for axis in range(inside.ndim):
+        others = tuple(other for other in range(inside.ndim) if other != axis)
+        (present,) = np.nonzero(inside[tuple(window)].any(axis=others))
+        if present.size == 0:
+            raise EmptyMask("its mask is empty")
+        window.append(slice(int(present[0]), int(present[-1]) + 1))
+    return tuple(window)
+
+
+def foreground(pixels: np.ndarray) -> np.ndarray:
+    """Returns a mask's `(slices, rows, columns)` values, with 0 for its background however that was saved."""
+    corners = pixels[0, [0, 0, -1, -1], [0, -1, 0, -1]]
+    # A colour map or a palette gives the background a colour other than black.
+    if corners.any() and (corners == corners[0]).all() and (pixels != corners[0]).any():
+        pixels = np.maximum(pixels, corners[0]) - np.minimum(pixels, corners[0])
+    values = pixels.max(-1) if pixels.shape[-1] > 1 else pixels[..., 0]
+    threshold = 0
+    if values.dtype == np.uint8 and values.max() >= _WHITE:
+        # JPEG leaves ringing of many values around a white mask, while a label map has a few.
+        threshold = values.max() // (2 if len(np.unique(values)) > _MOST_STRUCTURES else 16)
+    return np.where(values > threshold, values, 0)
+
+
+def _label_map(mask: Scan, wanted: str) -> tuple[np.ndarray, dict[int, str]]:
+    """Renumbers a mask's chosen values from 1, and names them."""
+    pixels = mask.pixels
+    if not mask.colour and pixels.shape[-1] > 1 and pixels.max() == 1:  # A channel for each structure.
+        pixels = pixels * np.arange(1, pixels.shape[-1] + 1, dtype=np.int16)
+    values = foreground(pixels)
+    window = bounding_window(values)
+    present = np.unique(values[window])
+    present = present[present > 0]
+    numbers = np.zeros(values.shape, np.uint8)
+    if (present % 1).any():  # Probabilities, or a mask that was resampled smoothly.
+        numbers[window] = values[window] >= present.max() / 2
+        return numbers, {1: "1"}
+    if not wanted and (len(present) > _MOST_STRUCTURES or (len(present) == 1 and present[0] >= _WHITE)):
+        numbers[window] = values[window] > 0
+        return numbers, {1: "1"}
+    chosen = _choose({int(value): str(int(value)) for value in present}, wanted, all_by_default=True)
+    names = dict(enumerate(dict.fromkeys(chosen.values()), 1))
+    for number, name in names.items():
+        numbers[window][np.isin(values[window], [value for value in chosen if chosen[value] == name])] = min(
+            number, 255
+        )
+    return numbers, names
+
+
+def _choose(names: Mapping[int, str], wanted: str, *, all_by_default: bool) -> dict[int, str]:
+    """Returns the structures to use, each with a name that is the same in every case."""
+    if not names:
+        raise EmptyMask("its mask is empty")
+    if wanted.lower() == "all" or (all_by_default and not wanted):
+        return dict(names)
+    if not wanted:
+        if len(names) == 1:
+            return dict.fromkeys(names, "1")
+        readings = {flag("structure", name): "for this one alone" for name in list(names.values())[:12]}
+        readings[flag("structure", "all")] = "for the box around them all"
+        raise Ambiguous(f"A mask holds several structures: {listing(names.values(), 20)}.", readings)
+    chosen = {}
+    for pattern in reversed(comma_list(wanted)):
+        for number, name in names.items():
+            if name.lower() == pattern.lower() or fnmatch.fnmatchcase(name.lower(), pattern.lower()):
+                chosen[number] = pattern
+    if not chosen:
+        raise InputError(f"its mask has no structure {wanted!r}, only {listing(names.values(), 20)}")
+    return chosen
+
+
+def _paint(
+    target: np.ndarray, part: np.ndarray, affine: np.ndarray | None, scan: Scan, drawn_on: Scan, options: ReadOptions
+) -> None:
+    """Writes the numbers of `part`, which lies at `affine`, into `target`, which has the grid of `scan`."""
+    if _goes_by_voxels(part.shape, affine, drawn_on, options.mask_alignment):
+        part, affine = _by_voxels(part, affine, drawn_on, options.mask_alignment), drawn_on.affine
+    if affine is None or scan.affine is None:
+        part = _by_voxels(part, affine, dataclasses.replace(scan, affine=None), options.mask_alignment)
+        np.copyto(target, part, where=part > 0)
+    else:
+        _resample_into(target, part, np.linalg.inv(affine) @ scan.affine)
+
+
+def _goes_by_voxels(shape: tuple[int, ...], affine: np.ndarray | None, scan: Scan, alignment: str) -> bool:
+    """Tells whether a mask was saved without its geometry, so that its voxels are simply the scan's."""
+    if affine is None or scan.affine is None or alignment:
+        return affine is None or scan.affine is None or alignment == "voxels"
+    if shape != scan.pixels.shape[:3]:
+        return False
+    corners = _corners(tuple(slice(0, size) for size in shape))
+    on_scan = _transformed(np.linalg.inv(scan.affine) @ affine, corners)
+    if np.abs(on_scan - corners).max() < _SAME_PLACE:
+        return True
+    if not _is_unplaced(affine) and not (_is_unplaced(scan.affine) and not _overlaps(on_scan, shape)):
+        return False
+    covers_scan = np.allclose([on_scan.min(0), on_scan.max(0)], [corners.min(0), corners.max(0)], atol=0.5)
+    if covers_scan:
+        readings = {
+            flag("mask_alignment", "voxels"): "if the masks were saved without their scans' geometry",
+            flag("mask_alignment", "geometry"): "if their own orientation is right",
+        }
+        raise Ambiguous("A mask has a default affine, by which it is a mirrored or turned grid of its scan.", readings)
+    return True
+
+
+def _is_unplaced(affine: np.ndarray) -> bool:
+    """Tells whether an affine is one that libraries write when they are given no position."""
+    return not (affine - np.diag(np.diag(affine))).any()
+
+
+def _overlaps(corners: np.ndarray, shape: tuple[int, ...]) -> bool:
+    """Tells whether a box with these corners has its middle inside a grid."""
+    middle = corners.mean(axis=0)
+    return bool(((middle >= -0.5) & (middle <= np.array(shape) - 0.5)).all())
+
+
+def _by_voxels(part: np.ndarray, affine: np.ndarray | None, scan: Scan, alignment: str) -> np.ndarray:
+    """Returns a mask without geometry on a scan's grid."""
+    shape = scan.pixels.shape[:3]
+    if affine is None and scan.affine is not None and 1 in shape:  # A picture, drawn on the slice as it is viewed.
+        on_scan = np.zeros(shape, np.uint8)
+        viewed = viewing_turn(scan)(on_scan)
+        if viewed.shape == part.shape:
+            viewed[...] = part
+            return on_scan
+    if part.shape == shape:
+        return part
+    if alignment != "voxels":
+        readings = {flag("mask_alignment", "voxels"): "to stretch each mask over its whole image"}
+        raise Ambiguous(f"A mask has shape {part.shape}, its image {shape}, and no geometry relates them.", readings)
+    nearest = [((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(part.shape, shape, strict=True)]
+    return part[np.ix_(*nearest)]
+
+
+def _corners(window: Window) -> np.ndarray:
+    """Returns the outer corners of a window's voxels."""
+    return np.array(list(itertools.product(*[(side.start - 0.5, side.stop - 0.5) for side in window])))
+
+
+def _transformed(affine: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Applies a matrix over (column, row, slice) to array indices, which come in the opposite order."""
+    return (indices[..., ::-1] @ affine[:3, :3].T + affine[:3, 3])[..., ::-1]
+
+
+def _resample_into(target: np.ndarray, part: np.ndarray, target_to_part: np.ndarray) -> None:
+    """Gives each voxel of `target` near the mask the number of the nearest voxel of `part`."""
+    from scipy import ndimage
+
+    own = bounding_window(part)
+    corners = _transformed(np.linalg.inv(target_to_part), _corners(own))
+    if not _overlaps(corners, target.shape):
+        raise InputError("by its geometry, its mask lies outside it; if the grids match, pass --mask_alignment=voxels")
+    low = np.maximum(np.floor(corners.min(axis=0)), 0).astype(int)
+    high = np.minimum(np.ceil(corners.max(axis=0)) + 1, target.shape).astype(int)
+    offset = _transformed(target_to_part, low) - [side.start for side in own]
+    matrix = target_to_part[2::-1, 2::-1]
+    numbers = ndimage.affine_transform(part[own], matrix, offset, tuple(high - low), order=0, mode="grid-constant")
+    if not numbers.any():  # The structure fell between the voxels of a coarser grid.
+        middle = np.clip(np.round(corners.mean(axis=0)).astype(int), low, high - 1)
+        numbers[tuple(middle - low)] = part[own].max()
+    np.copyto(target[tuple(map(slice, low, high))], numbers, where=numbers > 0)
