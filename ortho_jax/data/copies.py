@@ -28,6 +28,7 @@ _ALL_PAIRS, _LEAF, _TREES = 24_000, 6000, 4  # A larger set is searched in the l
 _CANDIDATE = 0.6  # The least similarity of two signatures that is looked at more closely.
 _COARSE = 0.9  # The least correlation of two copies' shapes.
 _FINE = (0.8, 0.9, 0.95, 0.98, 0.995)  # That of their grain. It rises within a group until the group is small.
+_FINE_IF_OUTLINED = 0.92  # Much of such an object's grain is its outline, which strangers share.
 _SMALL_GROUP = 24
 _SAME_SIGNATURE = 0.97
 
@@ -39,22 +40,25 @@ class Sketch:
     Attributes:
       thumbnail: grey and square; blank if the picture shows too little to compare.
       turned_digest: for such a picture, a hash that its exact mirrorings and quarter turns share.
+      outlined: whether it shows an object on a plain background.
     """
 
     thumbnail: np.ndarray
     turned_digest: str = ""
+    outlined: bool = False
 
 
 def sketch(image: np.ndarray) -> Sketch:
     """Returns the sketch of a `(height, width, 1 or 3)` picture."""
     step = max(1, min(image.shape[:2]) // (16 * _SIDE))
     grey = image[step // 2 :: step, step // 2 :: step].astype(np.float32)
-    grey = _without_margins(grey[..., 0] if grey.shape[-1] == 1 else grey @ np.float32([0.299, 0.587, 0.114]))
+    whole = grey[..., 0] if grey.shape[-1] == 1 else grey @ np.float32([0.299, 0.587, 0.114])
+    grey = _without_margins(whole)
     if min(grey.shape) < _SMALLEST:
         turns = (np.rot90(side, quarters) for side in (image, image[::-1]) for quarters in range(4))
         return Sketch(np.zeros((_SIDE, _SIDE), np.float16), min(map(digest, turns)))
     small = np.asarray(Image.fromarray(grey).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
-    return Sketch(((small - small.mean()) / (small.std() or 1)).astype(np.float16))
+    return Sketch(((small - small.mean()) / (small.std() or 1)).astype(np.float16), outlined=grey is not whole)
 
 
 def _without_margins(grey: np.ndarray) -> np.ndarray:
@@ -75,6 +79,8 @@ def near_copy_groups(sketches: Sequence[Sketch]) -> np.ndarray:
     pairs = _candidate_pairs(_signatures(thumbnails))
     chunks = [pairs[start : start + _AT_ONCE] for start in range(0, len(pairs), _AT_ONCE)]
     agreement = np.concatenate([np.zeros(0), *(_agreement(thumbnails, chunk) for chunk in chunks)])
+    outlined = np.array([own.outlined for own in sketches])[pairs].any(axis=1)
+    agreement[outlined & (agreement < _FINE_IF_OUTLINED)] = 0
     in_large_group = np.ones(len(pairs), bool)
     for least in _FINE:
         kept = ~in_large_group | (agreement >= least)

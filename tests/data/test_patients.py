@@ -64,9 +64,10 @@ def test_what_is_no_example_is_left_out_with_a_note(tmp_path):
     kept = ["a/P1/P1_t1.png", "a/P2/image.png", "b/images/1.png", "mask/with_mask_1.png"]
     fill(tmp_path, [*kept, "a/P1/P1_seg.png", "a/P2/mask.png", "b/masks/1.png"])
     write_dicom(tmp_path / "a/P1/dose.dcm", GREY, SOPClassUID=pydicom.uid.XRayRadiationDoseSRStorage)
-    (tmp_path / "b/scan.nrrd").touch()
+    (tmp_path / "b/scan.svs").touch()
     data = read(tmp_path, labelled=False)
-    assert data.names.tolist() == kept and [note[:7] for note in data.notes] == ["3 mask ", "1 DICOM", "1 .nrrd"]
+    assert data.names.tolist() == kept
+    assert [note[:16] for note in data.notes] == ["Left out: 3 mask", "Left out: 1 DICO", "Left out: 1 .svs"]
 
 
 def test_placeholders_in_headers_do_not_join_known_patients(tmp_path):

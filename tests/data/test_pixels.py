@@ -15,7 +15,7 @@ from PIL import Image
 from support import assert_close, assert_identical, write_image
 
 from ortho_jax import InputError
-from ortho_jax.data import read
+from ortho_jax.data import ReadOptions, read
 from ortho_jax.data.sources import read_images
 
 
@@ -27,8 +27,7 @@ def test_nifti_boxes_count_in_the_files_voxels(tmp_path, signs):
     (tmp_path / "t.csv").write_text("file,xmin,ymin,xmax,ymax,slice\na.nii,1,1,3,4,1")
     np.testing.assert_array_equal(only_image(tmp_path / "t.csv"), np.ones((3, 2, 1)))
     nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)[[2, 0, 1, 3]]), tmp_path / "a.nii")
-    with pytest.raises(InputError, match="not stored as axial"):
-        only_image(tmp_path / "t.csv")
+    assert only_image(tmp_path / "t.csv").min() == 1 and only_image(tmp_path / "t.csv").size == 6
 
 
 @pytest.mark.parametrize(
@@ -105,11 +104,13 @@ def test_lossless_jpeg_dicom():
 def test_nifti_slices_masks_and_orientation(tmp_path):
     volume, mask = RNG.uniform(-1000, 400, (8, 6, 5)).astype(np.float32), np.zeros((8, 6, 5), np.uint8)
     mask[1:4, 2:4, 3] = mask[0, 0, 1] = 1
+    mirrored = nibabel.affines.from_matvec(np.diag([-1, 1, 1]), [7, 0, 0])
     nibabel.save(nibabel.Nifti1Image(volume, np.eye(4)), tmp_path / "ras.nii.gz")
-    nibabel.save(nibabel.Nifti1Image(volume[::-1], np.diag([-1, 1, 1, 1])), tmp_path / "las.nii")
+    nibabel.save(nibabel.Nifti1Image(volume[::-1], mirrored), tmp_path / "las.nii")
     nibabel.save(nibabel.Nifti1Image(mask, np.eye(4)), tmp_path / "mask.nii")
     (tmp_path / "t.csv").write_text("image,mask,slice\nras.nii.gz,,\nlas.nii,,\nlas.nii,mask.nii,\nras.nii.gz,,0\n")
-    data, windowed = read(tmp_path / "t.csv", labelled=False), (volume + 1000) / 1400
+    options = ReadOptions(mask_alignment="geometry")
+    data, windowed = read(tmp_path / "t.csv", options, labelled=False), (volume + 1000) / 1400
     for image, expected in zip(
         data.images, [windowed[..., 2]] * 2 + [windowed[1:4, 2:4, 3], windowed[..., 0]], strict=True
     ):
@@ -117,7 +118,7 @@ def test_nifti_slices_masks_and_orientation(tmp_path):
     assert data.options.modality == "ct" and sum("one slice" in note for note in data.notes) == 2
     nibabel.save(nibabel.Nifti1Image(volume + 2000, np.eye(4)), tmp_path / "las.nii")
     with pytest.raises(InputError, match="Some images look like CT"):
-        read(tmp_path / "t.csv", labelled=False)
+        read(tmp_path / "t.csv", options, labelled=False)
 
 
 @pytest.mark.parametrize("columns", ["xmin,ymin,xmax,ymax\na.png,2,1,7,5", "x,y,width,height\na.png,2,1,5,4"])

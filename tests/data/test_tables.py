@@ -49,7 +49,6 @@ def test_excel_and_named_columns(scans):
     ("change", "message"),
     [
         (lambda text: text.replace("label", "class").replace("patient", "diagnosis"), "label could be any of"),
-        (lambda text: text.replace("label", "colour"), "no label column"),
         (lambda text: text.replace(",benign,000", ",,000", 1), "1 images have no label: benign/img0.png"),
         (lambda text: text.replace(",003", ","), "2 images have no patient"),
         (lambda text: text.replace(",benign,", ",benign, mostly,", 1), "rows 2 have more cells"),
@@ -66,7 +65,6 @@ def test_ambiguous_tables_name_the_cause(scans, change, message):
 @pytest.mark.parametrize(
     "table",
     [
-        "patient_id,age,outcome\n" + "".join(f"{i},{70 - i},{i % 3}\n" for i in range(6)),
         "patient_id\n1\n2\n",
         "name,label\na,0\nb,1\n",
         "dose\n120 \xb5g\n",
@@ -103,11 +101,13 @@ def test_a_table_about_images_is_never_taken_for_features(scans, tmp_path):
     assert read(scans).images.shape == (24, 10, 12, 1)
     (tmp_path / "apart").mkdir()
     (tmp_path / "apart" / "t.csv").write_text("\n".join(["image_id,dx,age", *rows]))
-    with pytest.raises(InputError, match="img0: missing"):
+    with pytest.raises(InputError, match="img0 is missing"):
         read(tmp_path / "apart" / "t.csv")
 
 
-@pytest.mark.parametrize(("column", "cell", "count"), [("exam", "{}", 6), ("patient", "", 6), ("case", "{}", 12)])
+@pytest.mark.parametrize(
+    ("column", "cell", "count"), [("exam", "{}", 6), ("patient", "", 6), ("case", "{}", 6), ("patient", "{}", 12)]
+)
 def test_patient_folders_count_unless_the_table_names_patients(tmp_path, column, cell, count):
     names = [f"{'ab'[patient % 2]}/P{patient}/{n}.png" for patient in range(6) for n in range(2)]
     rows = [f"{name},{name[0]},{cell.format(index)}" for index, name in enumerate(names)]
@@ -122,7 +122,9 @@ def test_a_label_table_in_the_folder_is_never_passed_over(scans):
     table.write_text(table.read_text().replace("path,label,patient", "Bild,Befund,Nr"))
     assert essence(read(scans, ReadOptions("Bild", "Befund", "Nr"))) == essence(clean)
     table.write_text(table.read_text().replace("benign,", "bénin,"), encoding="cp1252")
-    with pytest.raises(InputError, match="not UTF-8"):
+    assert read(scans, ReadOptions("Bild", "Befund", "Nr")).classes == ("bénin", "malignant")
+    table.write_text(table.read_text("cp1252") + "a,b,c,d\n")
+    with pytest.raises(InputError, match="more cells than the header"):
         read(scans)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ortho_jax.data.formats.scan import Format, Scan, as_measured, check_size, completed_affine
+from ortho_jax.errors import InputError
 
 _SPATIAL_KINDS = ("domain", "space", "???", "none")
 
@@ -15,6 +16,8 @@ def read(path: Path) -> Scan:
     import nrrd
 
     with path.open("rb") as file:
+        if not file.peek(4).startswith(b"NRRD"):
+            raise InputError("this is no NRRD header")
         header = nrrd.read_header(file)
         check_size(header["sizes"])
         voxels = nrrd.read_data(header, file, str(path))
