@@ -21,6 +21,7 @@ from ortho_jax.data.splits import link
 _SIDE = 32
 _SMALLEST = 16  # Pixels. In a smaller image or object, different things look the same.
 _RINGS, _ANGLES, _WAVES = 14, 128, 12
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _NEIGHBOURS = 6
 _AT_ONCE = 512
 _ALL_PAIRS, _LEAF, _TREES = 24_000, 6000, 4  # A larger set is searched in the leaves of random trees.
@@ -52,7 +53,7 @@ def sketch(image: np.ndarray) -> Sketch:
     """Returns the sketch of a `(height, width, 1 or 3)` picture."""
     step = max(1, min(image.shape[:2]) // (16 * _SIDE))
     grey = image[step // 2 :: step, step // 2 :: step].astype(np.float32)
-    whole = grey[..., 0] if grey.shape[-1] == 1 else grey @ np.float32([0.299, 0.587, 0.114])
+    whole = grey[..., 0] if grey.shape[-1] == 1 else grey @ _LUMA
     grey = _without_margins(whole)
     if min(grey.shape) < _SMALLEST:
         turns = (np.rot90(side, quarters) for side in (image, image[::-1]) for quarters in range(4))
@@ -172,7 +173,7 @@ def _leaves(vectors: np.ndarray, indices: np.ndarray, random: np.random.Generato
     if len(indices) <= _LEAF:
         yield indices
         return
-    along = vectors[indices] @ random.normal(size=vectors.shape[1]).astype(np.float32)
+    along = vectors[indices] @ random.standard_normal(vectors.shape[1:], np.float32)
     for half in np.array_split(indices[np.argsort(along)], 2):
         yield from _leaves(vectors, half, random)
 

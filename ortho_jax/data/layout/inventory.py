@@ -144,7 +144,6 @@ def _named_as(word: str, names: Sequence[str]) -> list[str]:
         return []
     plain = [parts for name, parts in paths.items() if name not in by_folder and name not in by_file]
     plain_stems = {parts[-1] for parts in plain}
-    plain_folders = {part for parts in plain for part in parts[:-1]}
     plain_count, marked_count = (
         collections.Counter(tuple(parts[:-1]) for parts in group) for group in (plain, map(paths.__getitem__, by_file))
     )
@@ -154,7 +153,10 @@ def _named_as(word: str, names: Sequence[str]) -> list[str]:
         return stem in plain_stems or re.sub(rf"[ _.-]?{word}[ _.-]?", "", stem) in plain_stems
 
     # A class may be called "mask", so such a folder needs a sign that it goes with other images.
-    beside_images = any(re.search("im(a?g|age)|scan|dicom|volume", folder) for folder in plain_folders)
+    image_parents = {
+        tuple(parts[:-2]) for parts in plain if re.search("ima?g|scan|dicom|volume", "".join(parts[-2:-1]))
+    }
+    beside_images = any(tuple(paths[name][:-2]) in image_parents for name in by_folder)
     plural = any(not folder.endswith(("mask", "dose")) for folder in marked_folders)
     companions = by_folder if plain and (beside_images or plural or any(map(has_twin, by_folder))) else set()
     for name in by_file:

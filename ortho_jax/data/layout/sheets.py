@@ -146,10 +146,11 @@ def _separated(path: Path) -> list[Rows]:
     import charset_normalizer
 
     # With this threshold, no odd text rules out an encoding that decodes it.
-    match = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
+    matches = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=100)
+    if not matches:
         raise InputError(f"{path} is not text in a known encoding. Save it as 'CSV UTF-8' or as .xlsx.")
-    encoding = "utf-8-sig" if match.encoding == "utf_8" else match.encoding
+    is_utf_8 = any("utf_8" in match.could_be_from_charset for match in matches)  # Never so by chance.
+    encoding = "utf_8_sig" if is_utf_8 else matches[0].encoding
 
     def rows(separator: str) -> Rows:
         with path.open(encoding=encoding, newline="") as file:

@@ -234,7 +234,7 @@ def _are_extents(names: Sequence[str], boxes: np.ndarray, scans: Sequence[Found]
     if (boxes[:, 2:] <= boxes[:, :2]).any():
         return True
     far_corners = boxes[:, :2] + boxes[:, 2:]
-    for row in set(np.argsort(far_corners, axis=0)[-3:].ravel().tolist()):
+    for row in set(map(int, np.argsort(far_corners, axis=0)[-3:].ravel())):
         try:
             scan = scans[row].read()
         except Exception:  # It is reported later, with every other unreadable file.
