@@ -23,6 +23,7 @@ MASK_WORD = (
 _DERIVED_WORD = r"((rt)?dose([ _-]?map)?|overlay|heat[ _-]?map|thumb(nail)?|preview|superpixel)s?"
 _LITTER = ("__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini")
 _PIXEL_DATA = (".raw", ".zraw", ".raw.gz")  # They belong to an .mhd or .nhdr header.
+_IMAGES_FOLDER = re.compile(r".*(ima?g|scan|dicom|volume)[^/]*")
 _MASKS_PER_IMAGE = 8  # At most. More files named so are the images themselves.
 
 
@@ -135,32 +136,32 @@ def _named_as(word: str, names: Sequence[str]) -> list[str]:
     """Returns the files that a word in their name or folder marks as companions of other images."""
     in_file = re.compile(rf"(.*[ _.\d-])?{word}([ _.-]?\d+)?|{word}[ _.-].*|.*[ _.\d-]{word}[ _.-][a-z]+")
     in_folder = re.compile(rf"(.*[ _-])?{word}(tr|ts|[ _-](train|val|test|images?))?")
-    paths = {name: registry.without_suffix(name.removesuffix(SERIES)).split("/") for name in names}
-    folders = {part for parts in paths.values() for part in parts[:-1]}
-    marked_folders = set(filter(in_folder.fullmatch, folders))
-    by_folder = {name for name, parts in paths.items() if marked_folders.intersection(parts[:-1])}
-    by_file = {name for name, parts in paths.items() if in_file.fullmatch(parts[-1])} - by_folder
-    if not (by_folder or by_file):
-        return []
-    plain = [parts for name, parts in paths.items() if name not in by_folder and name not in by_file]
-    plain_stems = {parts[-1] for parts in plain}
-    plain_count, marked_count = (
-        collections.Counter(tuple(parts[:-1]) for parts in group) for group in (plain, map(paths.__getitem__, by_file))
-    )
+    by_folder: dict[str, dict[str, str]] = collections.defaultdict(dict)
+    for name in names:
+        folder, _, stem = registry.without_suffix(name.removesuffix(SERIES)).rpartition("/")
+        by_folder[folder][name] = stem
+    marks = {folder: list(filter(in_folder.fullmatch, folder.split("/"))) for folder in by_folder}
+    plain = {
+        folder: [stem for stem in stems.values() if not in_file.fullmatch(stem)]
+        for folder, stems in by_folder.items()
+        if not marks[folder]
+    }
+    plain_stems = {stem for stems in plain.values() for stem in stems}
+    beside_images = {folder.rpartition("/")[0] for folder in plain if _IMAGES_FOLDER.fullmatch(folder)}
 
-    def has_twin(name: str) -> bool:
-        stem = paths[name][-1]
+    def has_twin(stem: str) -> bool:
         return stem in plain_stems or re.sub(rf"[ _.-]?{word}[ _.-]?", "", stem) in plain_stems
 
-    # A class may be called "mask", so such a folder needs a sign that it goes with other images.
-    image_parents = {
-        tuple(parts[:-2]) for parts in plain if re.search("ima?g|scan|dicom|volume", "".join(parts[-2:-1]))
-    }
-    beside_images = any(tuple(paths[name][:-2]) in image_parents for name in by_folder)
-    plural = any(not folder.endswith(("mask", "dose")) for folder in marked_folders)
-    companions = by_folder if plain and (beside_images or plural or any(map(has_twin, by_folder))) else set()
-    for name in by_file:
-        folder = tuple(paths[name][:-1])
-        if marked_count[folder] <= _MASKS_PER_IMAGE * plain_count[folder] or has_twin(name):
-            companions.add(name)
-    return [name for name in names if name in companions]
+    companions = []
+    for folder, stems in by_folder.items():
+        if marks[folder]:
+            # A class may be called "mask" or "low_dose", so such a folder needs a sign that it goes with other images.
+            may_be_class = (
+                marks[folder][0].endswith(("mask", "dose")) and folder.rpartition("/")[0] not in beside_images
+            )
+            if plain_stems and (not may_be_class or any(map(has_twin, stems.values()))):
+                companions += stems
+        elif len(plain[folder]) < len(stems):
+            few = len(stems) - len(plain[folder]) <= _MASKS_PER_IMAGE * len(plain[folder])
+            companions += [name for name, stem in stems.items() if in_file.fullmatch(stem) and (few or has_twin(stem))]
+    return companions

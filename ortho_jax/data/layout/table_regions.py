@@ -1,6 +1,7 @@
 """A table's masks, boxes, slices and points."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -218,7 +219,7 @@ def _boxes(sheet: Sheet, names: Sequence[str], scans: Sequence[Found], request: 
     drawn = np.nan_to_num(values).max(axis=1) > 1  # Tables write zeros, -1 or 0,0,1,1 where there is no box.
     if not drawn.any() and (values > 0).any():
         raise InputError(f"{sheet.path}: the boxes are fractions of the image, and not four numbers of pixels.")
-    if drawn.any() and _are_extents(names, values[drawn], [scans[row] for row in np.flatnonzero(drawn)], request):
+    if drawn.any() and _are_extents(names, values[drawn], list(itertools.compress(scans, drawn)), request):
         values[:, 2:] += values[:, :2]
     return [
         (math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)) if has_box else None
