@@ -152,7 +152,7 @@ def _named_as(word: str, names: Sequence[str]) -> list[str]:
     def has_twin(stem: str) -> bool:
         return stem in plain_stems or re.sub(rf"[ _.-]?{word}[ _.-]?", "", stem) in plain_stems
 
-    companions = []
+    companions: list[str] = []
     for folder, stems in by_folder.items():
         if marks[folder]:
             # A class may be called "mask" or "low_dose", so such a folder needs a sign that it goes with other images.
