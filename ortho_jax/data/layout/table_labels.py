@@ -11,6 +11,8 @@ from ortho_jax.data.layout.request import Request
 from ortho_jax.data.layout.sheets import Sheet
 from ortho_jax.errors import InputError, listing
 
+FINDING_PREFIX = "finding_"
+
 _MOST_CLASSES = 20
 _MOST_MARK_COLUMNS = 50
 
@@ -43,6 +45,9 @@ def _inferred(sheet: Sheet, taken: Collection[str], folders: Folders | None, req
     if usual:
         name = headings.the_only(sheet, usual, "label")
         return {name: sheet.columns[name]}
+    prefixed = {name: cells for name, cells in sheet.columns.items() if name.lower().startswith(FINDING_PREFIX)}
+    if len(prefixed) > 1 and all(labels.marks(cells) is not None for cells in prefixed.values()):
+        return {name[len(FINDING_PREFIX) :]: cells for name, cells in prefixed.items()}
     spare = [name for name in sheet.columns if name not in taken and not _is_background(name, sheet.columns[name])]
     ticked = [name for name in spare if labels.marks(sheet.columns[name]) is not None]
     few_valued = [name for name in spare if 1 < len(set(sheet.columns[name])) <= min(_MOST_CLASSES, len(sheet) / 2)]

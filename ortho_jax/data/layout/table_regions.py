@@ -55,6 +55,16 @@ def names_masks(name: str) -> bool:
     )
 
 
+def may_give_region(name: str) -> bool:
+    """Tells whether a column's name is one that a box, a point or a slice has."""
+    places = {word for form in (*_CORNERS, *_EXTENTS, *_POINTS, "z") for word in form.split()} - {"width", "height"}
+    return _coordinate(name) in places or headings.is_headed(name, Heading.BOX, Heading.POINT, Heading.SLICE)
+
+
+def _coordinate(name: str) -> str:
+    return re.sub("^(b?box|roi)", "", column_key(name))
+
+
 def find_region_columns(sheet: Sheet, finder: Finder, paths: Sequence[str], request: Request) -> RegionColumns:
     """Returns the columns of regions: those that the user names, or else those with usual names."""
     typed = request.options.region_column
@@ -70,7 +80,7 @@ def find_region_columns(sheet: Sheet, finder: Finder, paths: Sequence[str], requ
         return RegionColumns(**{kind: names}, slice=slices)
 
     def of_form(forms: Sequence[str]) -> list[str]:
-        keys = {re.sub("^(b?box|roi)", "", column_key(name)): name for name in sheet.columns}
+        keys = {_coordinate(name): name for name in sheet.columns}
         return next(([keys[key] for key in form.split()] for form in forms if set(form.split()) <= set(keys)), [])
 
     def in_one_cell(heading: Heading, count: int) -> list[str]:

@@ -1,0 +1,6 @@
+"""The same as `ortho-jax preview`. See --help."""
+
+from ortho_jax.cli import run
+
+if __name__ == "__main__":
+    run("preview")
