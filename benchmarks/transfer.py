@@ -1,4 +1,4 @@
-"""Prints the figures of docs/transfer.md: the recipes' scores, the search beside GridSearchCV, and whole commands."""
+"""Prints the figures of docs/recipes.md: the recipes' scores, the search beside GridSearchCV, and whole commands."""
 
 import functools
 import os
@@ -20,7 +20,11 @@ from sklearn.svm import LinearSVC
 
 from ortho_jax import data
 from ortho_jax.data.splits import assign_folds
-from ortho_jax.transfer import FeatureExtractor, evaluate, svm
+from ortho_jax.transfer import RECIPES, FeatureExtractor, evaluate
+from ortho_jax.transfer.evaluation import cross_validate
+from ortho_jax.transfer.features import DEFAULT_BACKBONE, CaseFeatures, extractor_for
+from ortho_jax.transfer.recipes import svm
+from ortho_jax.transfer.targets import plan_folds, targets_of
 
 SAMPLES = ["brain_mri", "lung_ct", "breast_idc", "breastmnist"]
 
@@ -31,18 +35,22 @@ def sample(name, flags):
     return data.read(flags.data_dir / name / "labels_200.csv")
 
 
-def accuracy(recipe, pooling, splits, flags):
-    """Balanced accuracy on each sample, averaged over splits."""
-    means = []
-    for name in SAMPLES:
-        images = sample(name, flags)
-        features = FeatureExtractor(pooling=pooling, cache=True).transform(images)
-        results = [evaluate(features, images.labels, images.patients, recipe, seed=seed) for seed in range(splits)]
-        means.append(np.mean([result.metrics["balanced_accuracy"] for result in results]))
-    return [
-        ", ".join(f"{name} {mean:.3f}" for name, mean in zip(SAMPLES, means, strict=True))
-        + f"; mean {np.mean(means):.3f}"
+def mean_score(cases, metric, recipe="default", splits=5, covariates=()):
+    """Returns a metric as the transfer command reports it, averaged over the seeds from 0."""
+    reader = CaseFeatures(extractor_for(RECIPES[recipe], DEFAULT_BACKBONE), covariates)
+    features, targets = reader.fit(cases).transform(cases), targets_of(cases)
+    results = [
+        cross_validate(features, targets, RECIPES[recipe], plan_folds(targets, 10, seed), seed)
+        for seed in range(splits)
     ]
+    return np.mean([result.metrics[metric] for result in results])
+
+
+def accuracy(recipe, splits, flags):
+    """Balanced accuracy on each sample, averaged over splits."""
+    means = [mean_score(sample(name, flags), "balanced_accuracy", recipe, splits) for name in SAMPLES]
+    each = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(SAMPLES, means, strict=True))
+    return [f"{each}; mean {np.mean(means):.3f}"]
 
 
 def search(flags):
@@ -86,9 +94,9 @@ def command(source, flags):
 
 
 ROWS = {
-    "default, 5 splits": functools.partial(accuracy, "default", "stages", 5),
-    "svm, 1 split": functools.partial(accuracy, "svm", "final", 1),
-    "two_svm, 1 split": functools.partial(accuracy, "two_svm", "final", 1),
+    "default, 5 splits": functools.partial(accuracy, "default", 5),
+    "svm, 1 split": functools.partial(accuracy, "svm", 1),
+    "two_svm, 1 split": functools.partial(accuracy, "two_svm", 1),
     "search beside GridSearchCV": search,
     "command, 200 images": functools.partial(command, "lung_ct/labels_200.csv"),
     "command, 5,043 images": functools.partial(command, "lung_ct"),

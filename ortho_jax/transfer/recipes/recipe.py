@@ -37,11 +37,6 @@ class Recipe:
         """The values of `outcome` that `fit` takes."""
         return ("classes",) if self.regressor is None else ("classes", "numbers")
 
-    @property
-    def rich_features(self) -> bool:
-        """Whether it pools stages."""
-        return self.pooling != "final"
-
     def fit(self, features: Features | np.ndarray, y: np.ndarray, folds: np.ndarray, outcome: str = "classes") -> Fit:
         """Fits a copy of the estimator, making every choice on the inner `folds`.
 
