@@ -8,10 +8,11 @@ import skimage.data
 from support import assert_close
 
 from ortho_jax import InputError, models
+from ortho_jax.backbones.backbone import variable_shapes
 from ortho_jax.backbones.keras_weights import APPLICATIONS, from_keras
-from ortho_jax.backbones.timm_weights import RELEASES
 from ortho_jax.data.pixels import resize
 from ortho_jax.training import load_backbone
+from ortho_jax.transfer import FeatureExtractor
 
 CITED_LAYERS = {
     "resnet50v2": "conv3_block4_out",
@@ -79,7 +80,16 @@ def published(name):
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("name", RELEASES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "timm/resnet18.a1_in1k",
+        "timm/resnet34.a1_in1k",
+        "timm/resnet50.a1_in1k",
+        "timm/densenet121.tv_in1k",
+        "timm/inception_resnet_v2.tf_in1k",
+    ],
+)
 def test_timm_weights_recognise_photographs(name):
     backbone = published(name)
     photographs = np.stack(
@@ -90,6 +100,34 @@ def test_timm_weights_recognise_photographs(name):
     )
     cats, espresso = slice(281, 286), 967
     assert probabilities[0, cats].sum() > 0.8 and probabilities[1, espresso] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("pooling", "width", "means_of_quarters", "three_features"),
+    [
+        ("early", 5568, [0.90714, 1.05992, 0.86678, 0.7938], [1.158138, 1.510918, 0.910175]),
+        ("stages", 16128, [0.88072, 0.86741, 0.86695, 0.91763], [0.361723, 0.925862, 0.147983]),  # As in release 0.1.
+    ],
+)
+def test_the_default_features_never_change(pooling, width, means_of_quarters, three_features):
+    extractor = FeatureExtractor(published("timm/resnet50.a1_in1k"), pooling=pooling)
+    (features,) = extractor.transform([skimage.data.chelsea()])
+    assert len(features) == width
+    assert_close(features.reshape(4, -1).mean(1), means_of_quarters, 1e-4)
+    assert_close(features[[3, 1000, 2000]], three_features, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("resnet26", 15_995_176), ("resnet101", 44_549_160), ("resnet152", 60_192_808)]
+)
+def test_other_resnet_depths_have_as_many_parameters_as_timms(name, parameters):
+    shapes = variable_shapes(models.create(name, 1000), 32)
+    assert sum(shape.size for path, shape in shapes.items() if path.startswith("params/")) == parameters
+
+
+def test_an_unknown_timm_model_names_the_nearest_and_the_way_to_use_any():
+    with pytest.raises(InputError, match=r"nearest are timm/resnet101.a1_in1k.*file.py:name"):
+        load_backbone("timm/resnet101.a1")
 
 
 def test_loading_names_missing_spare_and_misshapen_tensors(tmp_path):

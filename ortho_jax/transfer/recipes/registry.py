@@ -1,21 +1,32 @@
-"""Recipes by name."""
+"""Recipes by name. Each is imported only when it is used, as scikit-learn's estimators are slow to import."""
 
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.tree import DecisionTreeClassifier
+import pkgutil
+from collections.abc import Iterator, Mapping
 
-from ortho_jax.transfer.recipes import ridge, svm
 from ortho_jax.transfer.recipes.recipe import Recipe
-from ortho_jax.transfer.recipes.standardized import standard_recipe
 
-RECIPES: dict[str, Recipe] = {
-    "default": ridge.RECIPE,
-    "svm": svm.SVM,
-    "two_svm": svm.TWO_SVM,
-    "l1_svm": svm.L1_SVM,
-    "knn": standard_recipe(KNeighborsClassifier(), "their five nearest neighbours"),
-    "naive_bayes": standard_recipe(GaussianNB(), "Gaussian naive Bayes"),
-    "lda": standard_recipe(LinearDiscriminantAnalysis(), "linear discriminant analysis"),
-    "tree": standard_recipe(DecisionTreeClassifier(random_state=0), "a decision tree"),
+# Where in this package each recipe lies, as "module:name".
+_PLACES = {
+    "default": "ridge:RECIPE",
+    "svm": "svm:SVM",
+    "two_svm": "svm:TWO_SVM",
+    "l1_svm": "svm:L1_SVM",
+    "knn": "baselines:KNN",
+    "naive_bayes": "baselines:NAIVE_BAYES",
+    "lda": "baselines:LDA",
+    "tree": "baselines:TREE",
 }
+
+
+class _Recipes(Mapping[str, Recipe]):
+    def __getitem__(self, name: str) -> Recipe:
+        return pkgutil.resolve_name(f"{__package__}.{_PLACES[name]}")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_PLACES)
+
+    def __len__(self) -> int:
+        return len(_PLACES)
+
+
+RECIPES: Mapping[str, Recipe] = _Recipes()
