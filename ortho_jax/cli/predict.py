@@ -12,7 +12,7 @@ from ortho_jax.errors import InputError
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     parser.add_argument("--model", required=True, metavar="DIR", help="the workdir of a transfer or of a train")
-    reading.add_flags(parser, only=("path_column", "image_root"))
+    reading.add_flags(parser, only=reading.FOR_NEW_CASES)
     transfer.add_subgroups(parser)
     parser.add_argument("--output", metavar="CSV", help="a new file for the predictions; by default they are printed")
     parser.add_argument("--workdir", metavar="DIR", help="a folder for the predictions, the scores and a report")
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
                 open_workdir(arguments.workdir, "predict", names, overwrite=arguments.overwrite)
             )
         classifier = load_classifier(arguments.model, arguments.module)
-        data = classifier.read(arguments.data, path_column=arguments.path_column, image_root=arguments.image_root)
+        data = classifier.read(arguments.data, reading.options(arguments))
         validation = validate(classifier, data, data_name(arguments.data), arguments.subgroups, maps=bool(workdir))
         if workdir:
             with workdir.staged() as folder:

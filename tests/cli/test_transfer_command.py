@@ -12,7 +12,7 @@ from support import TINY, write_image
 from ortho_jax import storage
 from ortho_jax.cli import main
 from ortho_jax.data import read
-from ortho_jax.transfer import load_classifier
+from ortho_jax.transfer import compare_runs, load_classifier
 
 
 @pytest.fixture
@@ -199,3 +199,59 @@ def test_predict_scores_a_train_run_on_its_unseen_cases(trained_run, tmp_path):
     trained = storage.read_json(trained_run / "results.json")
     assert results["num_scored"] == trained["num_examples"]["test"]
     assert results["metrics"]["accuracy"] == pytest.approx(trained["metrics"]["test_accuracy"])
+
+
+def test_shortcuts_lead_the_report_and_sites_are_left_out(transfer, tmp_path):
+    labels, index = np.repeat(["a", "b"], 30), np.arange(60)
+    columns = {"hospital": np.array(["x", "y", "z"])[index % 3], "biopsy": np.where(labels == "a", "", "done")}
+    results = transfer(write_cases(tmp_path / "cases", labels, side={"a": 12, "b": 16}.get, **columns))
+    assert results["shortcuts"]["dimensions"] == results["shortcuts"]["missing values"] == 1
+    assert results["shortcuts"]["site"] < 0.6
+    assert {site: own["num_images"] for site, own in results["sites"].items()} == {"x": 20, "y": 20, "z": 20}
+    opening = (tmp_path / "out/report.html").read_text().partition("<h2>")[0]
+    assert "dimensions (AUC 1.00)" in opening and "biopsy" in opening
+
+
+def test_covariates_are_scored_apart_and_subgroups_too(transfer, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    columns = {"age": rng.normal(50 + 20 * labels, 5).round(), "sex": rng.choice(["F", "f ", "M", ""], 60)}
+    results = transfer(
+        write_cases(tmp_path / "cases", labels, **columns), "--covariates=age,sex", "--subgroups=Sex,age"
+    )
+    aucs = {name: own["metrics"]["auc"] for name, own in results["inputs"].items()}
+    assert aucs["images"] < 0.7 and aucs["covariates"] > 0.95 and aucs["both"] == results["metrics"]["auc"] > 0.9
+    assert results["inputs"]["images"]["difference_intervals"]["auc"][1] < 0
+    assert [len(levels) for levels in results["subgroups"].values()] == [3, 2]
+
+
+def test_two_runs_are_compared_as_two_backbones_are(transfer, backbones, tmp_path, capsys):
+    table = write_cases(tmp_path / "cases", ["=a", "b"] * 20, lift={"=a": 0, "b": 4}.get)
+    expected = list(transfer(table, f"--backbone={backbones[1]}")["backbones"].values())[1]
+    assert main(["transfer", f"--data={table}", f"--backbone={backbones[1]}", f"--workdir={tmp_path / 'other'}"]) == 0
+    difference = compare_runs(tmp_path / "other", tmp_path / "out").difference
+    assert difference.values == pytest.approx(expected["difference_from_first"])
+    assert difference.intervals["auc"] == pytest.approx(expected["difference_intervals"]["auc"], abs=0.04)
+    assert main(["compare", str(tmp_path / "other"), str(tmp_path / "out")]) == 0
+    assert "On the 40 cases that both runs scored" in capsys.readouterr().out
+    assert main(["compare", str(tmp_path / "cases"), str(tmp_path / "out")]) == 1
+
+
+def test_each_finding_gets_its_own_classifier_and_score(transfer, tmp_path):
+    labels = ["mass|fluid", "mass", "fluid", "No Finding"] * 10 + ["mass|rare"]
+    table = write_cases(tmp_path / "cases", labels, lift=lambda label: 50 * ("mass" in label))
+    metrics = transfer(table)["metrics"]
+    assert metrics["auc_mass"] == 1 and metrics["auc_fluid"] < 0.75 and "auc_rare" not in metrics
+    assert metrics["auc"] == pytest.approx((metrics["auc_mass"] + metrics["auc_fluid"]) / 2)
+    new = write_cases(tmp_path / "new", labels, seed=1, lift=lambda label: 50 * ("mass" in label))
+    results, predictions = predict(tmp_path, new)
+    assert results["metrics"]["auc_mass"] == 1 and "mass" in predictions[0]["prediction"].split("|")
+    assert compare_runs(tmp_path / "out", tmp_path / "out").first.overall.values["auc"] == pytest.approx(metrics["auc"])
+
+
+@pytest.mark.parametrize(("outcome", "metric"), [("grades", "quadratic_kappa"), ("continuous", "r2")])
+def test_grades_and_continuous_outcomes(transfer, tmp_path, outcome, metric):
+    labels = [8, 9, 10, 11] * 10
+    old, new = (write_cases(tmp_path / str(seed), labels, seed, lift=lambda label: 30 * (label - 8)) for seed in (0, 1))
+    value = transfer(old, f"--outcome={outcome}")["metrics"][metric]
+    assert value > 0.8 and predict(tmp_path, new)[0]["metrics"][metric] > 0.8
+    assert compare_runs(tmp_path / "out", tmp_path / "out").first.overall.values[metric] == pytest.approx(value)
