@@ -34,6 +34,7 @@ setup(
         "pillow>=11.0",
         "platformdirs>=4.3",
         "pydicom>=3.0.1",
+        "pynrrd>=1.1",
         "python-calamine>=0.12",
         "python-gdcm>=3.0.25",  # Decodes the lossless JPEG that scanners put in DICOM.
         "safetensors>=0.5",

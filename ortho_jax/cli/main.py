@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ortho_jax
-from ortho_jax.cli import analyze, compare, predict, process, study, train, transfer
+from ortho_jax.cli import analyze, compare, predict, preview, process, study, train, transfer
 from ortho_jax.cli.huge_pages import restart_with_huge_pages
 from ortho_jax.errors import InputError
 
 # Each module has `add_flags` and `run`. `run` imports what it needs, so that --help is immediate.
-COMMANDS = (train, transfer, predict, compare, analyze, study)
+COMMANDS = (train, preview, transfer, predict, compare, analyze, study)
 
 
 class _Parser(argparse.ArgumentParser):
