@@ -59,14 +59,16 @@ def sketch(image: np.ndarray) -> Sketch:
         turns = (np.rot90(side, quarters) for side in (image, image[::-1]) for quarters in range(4))
         return Sketch(np.zeros((_SIDE, _SIDE), np.float16), min(map(digest, turns)))
     small = np.asarray(Image.fromarray(grey).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
-    return Sketch(((small - small.mean()) / (small.std() or 1)).astype(np.float16), outlined=grey is not whole)
+    small = small - small.mean()
+    spread = np.sqrt(np.vdot(small, small) / small.size) or 1
+    return Sketch((small / spread).astype(np.float16), outlined=grey is not whole)
 
 
 def _without_margins(grey: np.ndarray) -> np.ndarray:
     """Cuts out an object that lies small on a plain background, as a masked nodule does."""
     contrast = np.abs(grey - grey[0, 0])
     drawn = contrast > 0.1 * contrast.max()
-    if not 0 < drawn.mean() < 0.25:
+    if not 0 < np.count_nonzero(drawn) < drawn.size / 4:
         return grey
     inside = grey[bounding_window(drawn)]
     return inside if inside.size < grey.size / 2 else grey

@@ -1,6 +1,7 @@
 """What every source is read into."""
 
 import dataclasses
+import functools
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -205,8 +206,11 @@ class Dataset:
         return digest(np.concatenate([part.astype("S") for part in parts]))
 
 
+_type_name = functools.cache(str)  # NumPy takes longer to name a type than to hash a small image.
+
+
 def digest(array: np.ndarray) -> str:
     """Returns a hash of an array's shape, type and values."""
-    hasher = hashlib.sha256(f"{array.shape}{array.dtype}".encode())
+    hasher = hashlib.sha256(f"{array.shape}{_type_name(array.dtype)}".encode())
     hasher.update(np.ascontiguousarray(array).data)
     return hasher.hexdigest()[:32]

@@ -64,12 +64,12 @@ def load(manifest: Manifest, request: Request) -> Dataset:
     names = np.array(cases.names)[kept]
     groups = _groups(manifest, request, pixels, names, labels)
     preparation = _preparation(manifest, request, pixels)
-    left_out = [f"Left out: {len(own)} {reason}." for reason, own in account.left_out.items()]
+    left_out = [f"Left out ({len(own)}): {reason}." for reason, own in account.left_out.items()]
     notes = (*account.notes, *left_out, *preparation.notes)
     for note in (*account.notes, *preparation.notes):
         log.info(note)
     for reason, own in account.left_out.items():
-        log.info("Left out: %d %s (%s).", len(own), reason, listing(own, 3))
+        log.info("Left out (%d): %s. They are %s.", len(own), reason, listing(own, 3))
     return Dataset(
         images=pixels.images,
         names=names,

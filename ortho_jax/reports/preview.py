@@ -25,7 +25,7 @@ def write_preview(path: Path, name: str, data: Dataset, command: str) -> None:
     left_out = [[reason, str(len(names)), listing(names, _MOST_ROWS)] for reason, names in data.left_out.items()]
     sections: dict[str, list[Block]] = {
         "": [_headline(data), _class_table(data)],
-        "What was decided": [note for note in data.notes if not note.startswith("Left out:")],
+        "What was decided": [note for note in data.notes if not note.startswith("Left out (")],
         "Left out": [Table(["what", "count", "which"], left_out)] if left_out else ["Every file is used."],
         "The pixels as the network gets them": _contact_sheet(data),
         "Whole cases": _whole_cases(data),

@@ -1,8 +1,11 @@
 """Archives, TFDS, unreadable files and limits."""
 
+import inspect
 import io
 import shutil
+import sys
 import zipfile
+from unittest import mock
 
 import imagecodecs
 import numpy as np
@@ -13,6 +16,7 @@ from support import assert_identical, tiny_config
 from ortho_jax import InputError, storage
 from ortho_jax.data import loading, read
 from ortho_jax.data.dataset import LazyImages
+from ortho_jax.data.layout import tfds_internals
 from ortho_jax.data.sources import read_images
 
 
@@ -73,13 +77,13 @@ def test_large_sets_are_not_held(scans, monkeypatch):
 
 
 @pytest.mark.parametrize("side", [8, None])
-def test_tfds(tmp_path, monkeypatch, side):
+def test_tfds(tmp_path, side):
     import tensorflow_datasets as tfds
     from etils import epath
 
     from ortho_jax.training import train
 
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    tfds_internals.stay_offline()
     images = RNG.integers(0, 256, (40, 8, 8, 3), dtype=np.uint8)
 
     class Swatches(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -111,6 +115,65 @@ def test_tfds(tmp_path, monkeypatch, side):
             "validation": 3,
             "test": 10,
         }
+
+
+def test_tfds_with_several_labels_gives_findings(tmp_path):
+    import tensorflow_datasets as tfds
+    from etils import epath
+
+    tfds_internals.stay_offline()
+    present = [[], [0], [1, 2], [0, 2]]
+
+    class Scenes(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        VERSION, pkg_dir_path = tfds.core.Version("1.0.0"), epath.Path(tmp_path)
+
+        def _info(self):
+            labels = tfds.features.Sequence(tfds.features.ClassLabel(names=["sea", "sky", "sand"]))
+            features = tfds.features.FeaturesDict({"image": tfds.features.Image(shape=(4, 4, 3)), "labels": labels})
+            return self.dataset_info_from_configs(features=features, disable_shuffling=True)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            for index, labels in enumerate(present):
+                image = imagecodecs.png_encode(RNG.integers(0, 256, (4, 4, 3), dtype=np.uint8))
+                yield index, {"image": io.BytesIO(image), "labels": labels}
+
+    Scenes(file_format="array_record").download_and_prepare()
+    data = read("tfds:scenes")
+    assert data.classes == ("sea", "sky", "sand")
+    assert [np.flatnonzero(row).tolist() for row in data.findings] == present
+
+
+def test_preparing_a_tfds_set_needs_tensorflow_and_keeps_it_off_the_gpu(monkeypatch):
+    import tensorflow_datasets as tfds
+
+    monkeypatch.setattr(tfds, "list_builders", lambda with_community_datasets: ["horses_or_humans"])
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r'pip install ".\[tfds\]"'):
         read("tfds:horses_or_humans")
+    calls = mock.Mock()
+    calls.builder.side_effect = OSError("no network")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
+    monkeypatch.setitem(sys.modules, "tensorflow", calls)
+    monkeypatch.setattr(tfds, "builder", calls.builder)
+    with pytest.raises(InputError, match="no network"):
+        read("tfds:horses_or_humans")
+    assert calls.mock_calls[0] == mock.call.config.set_visible_devices([], "GPU")
+
+
+def test_tfds_still_has_the_internals_that_we_set():
+    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    assert "_is_gcs_disabled" in inspect.getsource(gcs_utils.gcs_listdir)
+    assert "total=MAX_RETRIES" in inspect.getsource(downloader)
+
+
+def test_benchmarks_get_no_note_about_patients(tmp_path, monkeypatch):
+    images, labels = RNG.integers(0, 256, (6, 4, 4), dtype=np.uint8), [0, 1] * 3
+    np.savez(tmp_path / "a.npz", train_images=images, train_labels=labels, test_images=images // 2, test_labels=labels)
+    assert "patient" in read(tmp_path / "a.npz").notes[0] and not read("digits:01").notes
+    monkeypatch.setattr("ortho_jax.data.sources._BENCHMARK_SIZE", 10)
+    assert not read(tmp_path / "a.npz").notes

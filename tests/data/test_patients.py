@@ -67,7 +67,7 @@ def test_what_is_no_example_is_left_out_with_a_note(tmp_path):
     (tmp_path / "b/scan.svs").touch()
     data = read(tmp_path, labelled=False)
     assert data.names.tolist() == kept
-    assert [note[:16] for note in data.notes] == ["Left out: 3 mask", "Left out: 1 DICO", "Left out: 1 .svs"]
+    assert [note[:18] for note in data.notes] == ["Left out (3): mask", "Left out (1): DICO", "Left out (1): .svs"]
 
 
 def test_placeholders_in_headers_do_not_join_known_patients(tmp_path):

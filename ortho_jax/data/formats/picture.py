@@ -10,7 +10,10 @@ from ortho_jax.data.formats.scan import Format, Scan, check_size
 from ortho_jax.errors import InputError
 
 _PNG, _JPEG = b"\x89PNG", b"\xff\xd8\xff"
-_PNG_SIZE, _PNG_BIT_DEPTH = slice(16, 24), slice(24, 25)  # Places in the header.
+# Places in a PNG's header.
+_PNG_SIZE = slice(16, 24)
+_PNG_BIT_DEPTH, _PNG_DEPTH_AND_COLOURS = slice(24, 25), slice(24, 26)
+_PNG_SECOND_CHUNK = slice(37, 41)
 
 
 def read(path: Path) -> Scan:
@@ -20,8 +23,8 @@ def read(path: Path) -> Scan:
 
 def decode(content: bytes) -> Scan:
     """Reads a picture from the bytes of its file."""
-    if content.startswith(_PNG) and content[_PNG_BIT_DEPTH] == b"\x10":
-        return _deep_png(content)
+    if content.startswith(_PNG) and (content[_PNG_BIT_DEPTH] == b"\x10" or _is_plain_png(content)):
+        return _png(content)
     try:
         image = Image.open(io.BytesIO(content))
     except UnidentifiedImageError as error:
@@ -52,8 +55,14 @@ def _drawn_in_alpha(image: Image.Image) -> bool:
     return bool(alpha) and not any(colours)
 
 
-def _deep_png(content: bytes) -> Scan:
-    """Reads a 16-bit PNG, whose colours Pillow would cut to 8 bits."""
+def _is_plain_png(content: bytes) -> bool:
+    """Tells whether a PNG holds 8-bit grey or RGB pixels and nothing else, such as an orientation or frames."""
+    plain_pixels = content[_PNG_DEPTH_AND_COLOURS] in (b"\x08\x00", b"\x08\x02")
+    return plain_pixels and content[_PNG_SECOND_CHUNK] == b"IDAT" and b"eXIf" not in content
+
+
+def _png(content: bytes) -> Scan:
+    """Reads a PNG without Pillow, which would cut 16-bit colours to 8 bits and is slower."""
     import imagecodecs
 
     check_size(np.frombuffer(content[_PNG_SIZE], ">u4").tolist())

@@ -79,7 +79,7 @@ def account_for_others(inventory: Inventory, account: Account, used: set[Path]) 
     """Records the masks, tables and other files that the reading does not use."""
     groups = {
         "masks, which only a table's mask column would use": list(inventory.masks),
-        "other tables": inventory.tables,
+        "tables that are not read": inventory.tables,
     }
     for reason, names in (groups | inventory.others).items():
         account.leave_out(reason, (name for name in names if inventory.root / name.partition("#series")[0] not in used))

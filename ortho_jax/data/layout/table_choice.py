@@ -47,6 +47,7 @@ def sheets_about(finder: Finder, request: Request) -> list[Sheet]:
     if request.labelled and not (sheets or labelled or complete) and not _named_classes(inventory):
         return unmatched[:1]  # Reading it tells why it does not fit.
     sheets = sheets or labelled or complete[:1]
+    sheets.sort(key=lambda sheet: joining.split_in_name(sheet.path) != "train")
     splits = [joining.split_in_name(sheet.path) for sheet in sheets]
     if len(sheets) > 1 and not (all(splits) and len(set(splits)) == len(splits)):
         readings = {flag("data", sheet.path): f"has {listing(sheet.columns, 5)}" for sheet in sheets}

@@ -50,7 +50,8 @@ def _inferred(sheet: Sheet, taken: Collection[str], folders: Folders | None, req
         return {name[len(FINDING_PREFIX) :]: cells for name, cells in prefixed.items()}
     spare = [name for name in sheet.columns if name not in taken and not _is_background(name, sheet.columns[name])]
     ticked = [name for name in spare if labels.marks(sheet.columns[name]) is not None]
-    few_valued = [name for name in spare if 1 < len(set(sheet.columns[name])) <= min(_MOST_CLASSES, len(sheet) / 2)]
+    most_classes = min(_MOST_CLASSES, max(2, len(sheet) // 2))
+    few_valued = [name for name in spare if 1 < len(set(sheet.columns[name])) <= most_classes]
     readings = [[name] for name in few_valued if name not in ticked or len(ticked) == 1]
     if len(ticked) > 1:
         one_hot = _one_hot_columns(sheet, ticked)

@@ -46,6 +46,9 @@ def choose_path_columns(sheet: Sheet, finder: Finder, request: Request, *, image
         readings = {flag("path_column", column): "to classify the images that it names"}
         raise Ambiguous(f"{sheet.path} holds numbers, and its ids also name images beside it.", readings | as_features)
     ids = about_images or headings.headed(sheet, *_ID_HEADINGS)
+    ids = ids or [
+        name for name, cells in sheet.columns.items() if name not in features and len(set(cells)) == len(cells) > 2
+    ]
     may_be_features = features and not request.options.image_root
     if may_be_features and (plainly_features or not (about_images or (near_images and (images_meant or ids)))):
         return []
