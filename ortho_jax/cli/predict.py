@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from ortho_jax.cli import flags, reading, transfer
+from ortho_jax.cli import reading, transfer
 from ortho_jax.errors import InputError
 
 
@@ -17,7 +17,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="CSV", help="a new file for the predictions; by default they are printed")
     parser.add_argument("--workdir", metavar="DIR", help="a folder for the predictions, the scores and a report")
     parser.add_argument("--overwrite", action="store_true", help="replace the results in a finished workdir")
-    parser.add_argument("--module", default="", metavar="M", help=flags.MODULE_HELP)
+    parser.add_argument(
+        "--module", "--backbone", default="", metavar="M", help="file.py:name, if the backbone is your code"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

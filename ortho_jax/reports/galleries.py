@@ -32,8 +32,11 @@ def example_gallery(examples: list[Example], assessment: Assessment) -> list[Blo
     return blocks
 
 
-def copies_gallery(data: Dataset) -> list[Block]:
-    """Returns how many cases are copies of each other, and a pair from each of the first groups."""
+def copies_gallery(data: Dataset, listed: Dataset) -> list[Block]:
+    """Returns how many cases are copies of each other, and a pair from each of the first groups.
+
+    `listed` holds those of the cases that predictions.csv lists.
+    """
     groups = [np.flatnonzero(data.copies == group) for group in np.unique(data.copies[data.copies >= 0])]
     groups = [rows for rows in groups if len(rows) > 1]
     if not groups:
@@ -42,19 +45,21 @@ def copies_gallery(data: Dataset) -> list[Block]:
     conflicts = [bool(np.ptp(truth[rows], axis=0).any()) for rows in groups]
     text = (
         f"{sum(map(len, groups))} cases are copies or near-copies, in {len(groups)} groups. Each group counts as one "
-        "patient and stays in one fold. The column copy_group of predictions.csv lists them all."
+        "patient and stays in one fold. The column copy_group of predictions.csv numbers them."
     )
     if any(conflicts):
         text += f" The labels differ within {sum(conflicts)} of the groups, which are shown first."
     if not len(data.images):
         return [text]
+    places = {row: f"row {position + _FIRST_ROW}" for position, row in enumerate(listed.rows.tolist())}
     pictures = []
     for position in np.argsort(np.logical_not(conflicts), kind="stable")[:_GROUPS_SHOWN]:
         first, *others = groups[position]
         second = next((row for row in others if (truth[row] != truth[first]).any()), others[0])
         for row in (first, second):
-            label = f", {data.classes[data.labels[row]]}" if data.labels[row] >= 0 else ""
-            pictures.append(thumbnail(data.images[row], f"Group {data.copies[row]}: row {row + _FIRST_ROW}{label}"))
+            place = places.get(int(data.rows[row]), f"{data.splits[row]} split")
+            label = f", labelled {data.classes[data.labels[row]]}" if data.labels[row] >= 0 else ""
+            pictures.append(thumbnail(data.images[row], f"Group {data.copies[row]}: {place}{label}"))
     return [text, pictures]
 
 

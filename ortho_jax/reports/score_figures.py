@@ -69,7 +69,7 @@ def _chances(assessment: Assessment) -> Chances:
 def _square(xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
     figure = Figure((3.4, 3.2))
     # Fixed margins, because a computed layout takes as long again to draw.
-    return figure, figure.add_axes((0.18, 0.14, 0.79, 0.83), xlabel=xlabel, ylabel=ylabel)
+    return figure, figure.add_axes((0.21, 0.14, 0.76, 0.83), xlabel=xlabel, ylabel=ylabel)
 
 
 def _draw(

@@ -33,7 +33,7 @@ _MOST_CLASSES_IN_A_MATRIX = 30
 
 def number(value: float, digits: int = 3, sign: str = "") -> str:
     """Formats a score, or an error of any size."""
-    return f"{value:{sign}.{digits}f}" if abs(value) < 100 else f"{value:{sign},.0f}"
+    return f"{value:{sign}z.{digits}f}" if abs(value) < 100 else f"{value:{sign},.0f}"
 
 
 def with_interval(scores: Scores, name: str, digits: int = 3, sign: str = "") -> str:

@@ -20,7 +20,7 @@ def write_report(result: TransferResult, workdir: Path) -> None:
     figures = score_figures.performance_figures(main, folder)
     sections: dict[str, list[Block]] = {
         "": [*_opening(result), tables.tiles(main), figures],
-        "Cross-validation": [*_scores(result), *tables.confusion_table(main)],
+        "Cross-validation": [*result.notes, *_scores(result), *tables.confusion_table(main)],
         "Held-out test set": _test_set(result, folder),
         "Covariates": _inputs(result),
         "Backbones": _backbones(result),
@@ -28,11 +28,11 @@ def write_report(result: TransferResult, workdir: Path) -> None:
         "At a new site": _sites(result),
         "Shortcuts": tables.shortcut_table(result.shortcuts),
         "Examples": galleries.example_gallery(result.examples, main),
-        "Copies": galleries.copies_gallery(result.data),
+        "Copies": galleries.copies_gallery(result.everything, result.data),
         "Learning curve": _learning_curve(result, folder),
         "What was chosen": [_choices(result)] if result.choices else [],
         "Audit": _audit(result),
-        "How the data was read": [*result.data.notes, *result.notes],
+        "How the data was read": [*result.data.notes],
         "Methods": [methods(result)],
     }
     write_page(workdir / "report.html", result.name, sections, sentences.scope(result.data, main))
@@ -137,9 +137,13 @@ def _choices(result: TransferResult) -> Table:
     medians, rows = result.main.metrics, []
     for name, value in result.choices.items():
         values = [fold[name] for fold in result.main.choices if name in fold]
-        spread = f"{medians[name]:.5g} ({min(values):.5g} to {max(values):.5g})" if name in medians else "-"
-        rows.append([_CHOICES.get(name, name.replace("_", " ").capitalize()), f"{value:.5g}", spread])
+        spread = f"{_short(medians[name])} ({_short(min(values))} to {_short(max(values))})" if name in medians else "-"
+        rows.append([_CHOICES.get(name, name.replace("_", " ").capitalize()), _short(value), spread])
     return Table(["", "Saved classifier", "Folds: median (range)"], rows)
+
+
+def _short(value: float) -> str:
+    return f"{round(value, 3):g}"
 
 
 def _audit(result: TransferResult) -> list[Block]:

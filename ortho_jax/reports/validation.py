@@ -14,6 +14,8 @@ from ortho_jax.reports.page import Alert, Block, write_page
 from ortho_jax.transfer.prediction_table import table_text
 from ortho_jax.transfer.validation import Validation, data_name, validate_logits
 
+_USUAL_UNFAMILIAR_SHARE = 0.1  # Any set has a few odd cases.
+
 
 def write_validation(validation: Validation, folder: Path) -> None:
     """Writes predictions.csv, report.html and figures/."""
@@ -29,7 +31,7 @@ def write_validation(validation: Validation, folder: Path) -> None:
             "Subgroups": tables.subgroup_tables(validation.subgroups, assessment),
             "Shortcuts": tables.shortcut_table(validation.shortcuts),
             "Examples": galleries.example_gallery(validation.examples, validation.predictions),
-            "Copies": galleries.copies_gallery(data),
+            "Copies": galleries.copies_gallery(data, data),
         }
     sections["How the data was read"] = [*data.notes]
     if assessment:
@@ -90,7 +92,8 @@ def _novelty(validation: Validation) -> list[Block]:
     if unfamiliar is not None:
         text = f"Unfamiliar cases, which are unlike those that the model was trained on: {unfamiliar.sum()} of {total}."
         advice = "Do not trust their predictions, which the column unfamiliar marks."
-        blocks.append(Alert(f"{text} {advice}") if unfamiliar.any() else text)
+        text = f"{text} {advice}" if unfamiliar.any() else text
+        blocks.append(Alert(text) if unfamiliar.mean() > _USUAL_UNFAMILIAR_SHARE else text)
     return blocks
 
 

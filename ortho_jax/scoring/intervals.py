@@ -58,7 +58,7 @@ class _Resampled:
             for draws in (self.worse[name], self.better[name]):
                 defined = draws[np.isfinite(draws)]
                 ends += np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else []
-            intervals[name] = min(ends), max(ends)
+            intervals[name] = min(value, round(min(ends), 12)), max(value, round(max(ends), 12))  # Not -1e-17 for 0.
         return Scores(values, intervals)
 
 

@@ -80,7 +80,7 @@ def median_choices(choices: Sequence[dict[str, float]]) -> dict[str, float]:
 
 
 def evaluate(
-    features: ArrayLike,
+    features: ArrayLike | Features,
     labels: ArrayLike,
     groups: ArrayLike | None = None,
     recipe: str = "default",
@@ -94,7 +94,7 @@ def evaluate(
     """Cross-validates a recipe. Scaling, selection and every choice happen inside the training folds.
 
     Args:
-      features: shape `(examples, features)`.
+      features: shape `(examples, features)`, with NaN for a blank; or `Features`, whose blocks are then weighed.
       labels: two or more classes, as numbers or text; or the values of a continuous outcome.
       groups: patient ids. A patient never straddles folds, nor do repeated rows of many features.
       recipe: one of `RECIPES`.
@@ -112,8 +112,8 @@ def evaluate(
     patients = None if groups is None else np.ravel(groups).astype(str)
     if rows.ndim != 2 or len(labels) != len(rows) or (patients is not None and len(patients) != len(rows)):
         raise InputError(f"Features of shape {rows.shape} need to be 2-D, with a label and a group for each row.")
-    if not np.isfinite(rows).all() or rows.size == 0 or (labels != labels).any():
-        raise InputError("The features or labels are empty, or hold NaN or infinity.")
+    if np.isinf(rows).any() or rows.size == 0 or (labels != labels).any():
+        raise InputError("The features are empty or hold infinity, or a label is NaN.")
     classes: tuple[str, ...] = ()
     if choose("outcome", outcome, {"classes": True, "grades": True, "continuous": False}):
         names, labels = np.unique(labels, return_inverse=True)
@@ -123,7 +123,8 @@ def evaluate(
     units = splits.link([_copy_ids(rows), *([] if patients is None else [patients.tolist()])])
     targets = aimed_at(Targets(labels, classes, patients, units, outcome), positive, sensitivity)
     folds = plan_folds(targets, num_folds, seed)
-    return cross_validate(Features.plain(rows), targets, choose("recipe", recipe, RECIPES), folds, seed)
+    blocks = features if isinstance(features, Features) else Features.plain(rows)
+    return cross_validate(blocks, targets, choose("recipe", recipe, RECIPES), folds, seed)
 
 
 def _copy_ids(rows: np.ndarray) -> list[str]:

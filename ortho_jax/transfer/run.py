@@ -18,7 +18,7 @@ from ortho_jax.scoring.shortcuts import Shortcut
 from ortho_jax.transfer import cues, prediction_table, results_file
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.classifier import Classifier, Head
-from ortho_jax.transfer.division import Division, divide
+from ortho_jax.transfer.division import divide
 from ortho_jax.transfer.evaluation import Evaluation, cross_validate, fit_models, median_choices
 from ortho_jax.transfer.examples import Example, choose_examples, with_maps
 from ortho_jax.transfer.features import CaseFeatures
@@ -58,6 +58,7 @@ class TransferResult:
     """All that a transfer found.
 
     Attributes:
+      everything: all the cases that were read.
       data: the cases that the folds score.
       evaluations: by backbone, the main one first.
       inputs: with covariates, the evaluations of "both", of "images" and of "covariates".
@@ -70,6 +71,7 @@ class TransferResult:
     """
 
     settings: Settings
+    everything: Dataset
     data: Dataset
     evaluations: dict[str, Evaluation]
     inputs: dict[str, Evaluation]
@@ -108,13 +110,12 @@ def run_transfer(
     report: Callable[[TransferResult, Path], None] | None = None,
 ) -> TransferResult:
     """Writes the classifier, predictions, results.json, and whatever `report` writes to the folder it is given."""
-    choose("recipe", settings.recipe, {name: recipe for name, recipe in RECIPES.items() if recipe.savable})
+    if not choose("recipe", settings.recipe, RECIPES).savable:
+        raise InputError(f"The recipe {settings.recipe} gives no model that can be saved. It works only in `evaluate`.")
     with open_workdir(workdir, "transfer", _OUTPUTS, overwrite=overwrite) as opened:
         everything = read(settings.data, settings.options, limit=MAX_EXAMPLES)
         _check(settings, everything)
-        readers = _feature_readers(settings, everything)
-        division = divide(everything, _unseen(readers, everything), settings.folds, settings.seed)
-        result = _transfer(settings, readers, division)
+        result = _transfer(settings, everything)
         with opened.staged() as folder:
             result.classifier.save(folder)
             table = prediction_table.scored_table(result.data, result.main, result.main.folds)
@@ -164,7 +165,9 @@ def _unseen(readers: dict[str, CaseFeatures], data: Dataset) -> np.ndarray:
     return unseen_by([reader.extractor for reader in readers.values() if reader.extractor], data)
 
 
-def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Division) -> TransferResult:
+def _transfer(settings: Settings, everything: Dataset) -> TransferResult:
+    readers = _feature_readers(settings, everything)
+    division = divide(everything, _unseen(readers, everything), settings.folds, settings.seed)
     data, folds, scored = division.developed, division.folds, division.scored
     recipe, seed = RECIPES[settings.recipe], settings.seed
     targets = targets_of(data, settings.positive, settings.sensitivity)
@@ -194,6 +197,7 @@ def _transfer(settings: Settings, readers: dict[str, CaseFeatures], division: Di
     refits, scored_data = Refits(features, targets, recipe, scored, seed), data.take(scored)
     return TransferResult(
         settings=settings,
+        everything=everything,
         data=scored_data,
         evaluations=evaluations,
         inputs=inputs,

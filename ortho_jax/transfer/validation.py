@@ -1,6 +1,7 @@
 """A fixed model on new cases: its predictions, and its scores where the cases have labels."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,8 +88,9 @@ class Validation:
 def data_name(source: storage.PathLike) -> str:
     """Returns a short name for a data set: its folder, and its table unless that has the usual name."""
     path = Path(source).expanduser()
-    if not path.exists():
-        return path.name
+    if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a long list of tables.)
+        first, comma, _ = str(source).partition(",")
+        return data_name(first) if comma else path.name
     path = path.resolve()
     if path.is_dir() or path.suffix == ".npz":
         return path.name.removesuffix(".npz")
@@ -113,6 +115,7 @@ def validate(
     if not same_ids:
         trained_on |= with_known_id
     validation = assess_scores(name, data, targets, decisions, applied.scores, trained_on, subgroups)
+    unfamiliar = None if applied.unfamiliar is None else applied.unfamiliar & ~applied.trained_on
     examples = validation.examples
     if maps:
         models = [classifier.heads[example.outcome].model for example in examples]
@@ -120,7 +123,7 @@ def validate(
     return dataclasses.replace(
         validation,
         examples=examples,
-        unfamiliar=applied.unfamiliar,
+        unfamiliar=unfamiliar,
         foreign_labels=foreign_labels,
         same_ids=same_ids,
         record=record,

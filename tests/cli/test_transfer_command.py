@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 from support import TINY, write_image
 
@@ -255,3 +256,17 @@ def test_grades_and_continuous_outcomes(transfer, tmp_path, outcome, metric):
     value = transfer(old, f"--outcome={outcome}")["metrics"][metric]
     assert value > 0.8 and predict(tmp_path, new)[0]["metrics"][metric] > 0.8
     assert compare_runs(tmp_path / "out", tmp_path / "out").first.overall.values[metric] == pytest.approx(value)
+
+
+def test_near_copies_share_a_fold_and_are_shown(transfer, tmp_path):
+    rng = np.random.default_rng(0)
+    table = write_cases(tmp_path / "cases", ["a", "b"] * 10)
+    images = [ndimage.zoom(rng.uniform(60, 190, (12, 12)), 4).astype(np.uint8) for _ in range(20)]
+    images[7] = images[2][:, ::-1]
+    for index, image in enumerate(images):
+        write_image(tmp_path / f"cases/0_{index}.png", image)
+    assert transfer(table)["num_groups"] == 19
+    copies = [row for row in rows(tmp_path / "out/predictions.csv") if row["copy_group"]]
+    assert [row["path"] for row in copies] == ["0_2.png", "0_7.png"] and copies[0]["fold"] == copies[1]["fold"]
+    report = (tmp_path / "out/report.html").read_text()
+    assert "row 4, labelled a" in report and "row 9, labelled b" in report

@@ -148,7 +148,8 @@ def test_grades_and_continuous_outcomes_get_their_own_scores():
     [
         ((noise(9, 2), [0] * 9), {}, "two classes"),
         ((noise(9, 2), [0, 1] * 4), {}, "a label and a group for each row"),
-        ((noise(8, 2) * np.nan, [0, 1] * 4), {}, "NaN"),
+        ((noise(8, 2) * np.inf, [0, 1] * 4), {}, "infinity"),
+        ((noise(8, 2), [0, np.nan] * 4), {}, "NaN"),
         ((noise(8, 2), [0, 1] * 4, [1, 2, 3, 2, 5, 4, 7, 4]), {}, "3 patients, but '1' has 2"),
         ((noise(8, 2), [0, 1] * 4, None, "svn"), {}, "Known: default, svm, two_svm"),
         ((noise(8, 2), [0, 1] * 4), {"sensitivity": 0.9}, "--positive: 0, 1"),
