@@ -17,8 +17,11 @@ def example_gallery(examples: list[Example], assessment: Assessment) -> list[Blo
         return []
     introduction = "Rows are those of predictions.csv. Before sharing, check that no name is burnt into these pixels."
     if any(example.heat is not None for example in examples):
+        meaning = (
+            "speak most for its prediction" if assessment.outcomes[0].classes else "raise the predicted value most"
+        )
         introduction = (
-            "Each case is followed by a map of where the model looked: yellow parts speak most for its prediction. "
+            f"Each case is followed by a map of where the model looked: yellow parts {meaning}. "
             f"A map that lies outside the anatomy of interest suggests a shortcut. {introduction}"
         )
     blocks: list[Block] = [introduction]

@@ -92,7 +92,7 @@ def thumbnail(image: np.ndarray, caption: str, heat: np.ndarray | None = None) -
         enlarged = pixels.resize(heat[..., None].astype(np.float32), _THUMBNAIL_SIZE)[..., 0].clip(0, 1)
         opacity = 0.6 * enlarged[..., None]
         colours = np.stack([np.ones_like(enlarged), enlarged, np.zeros_like(enlarged)], axis=2)  # Red to yellow.
-        shown = (1 - opacity) * shown.mean(2, keepdims=True) + opacity * colours
+        shown = (1 - opacity) * 0.8 * shown.mean(2, keepdims=True) + opacity * colours
     buffer = io.BytesIO()
     Image.fromarray((shown * 255).round().astype(np.uint8)).save(buffer, "PNG", compress_level=3)
     return Picture(_data_uri("png", buffer.getvalue()), caption)

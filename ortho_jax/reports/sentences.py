@@ -42,9 +42,8 @@ def result(assessment: Assessment, setting: str) -> str:
     sentences = [f"{setting}, the model reached {reached}{averaged}."]
     if {"sensitivity", "specificity"} <= set(scores.values):
         found, cleared = scores.values["sensitivity"], scores.values["specificity"]
-        sentences.append(
-            f"It found {found:.0%} of the cases labelled {assessment.focus_name} and cleared {cleared:.0%} of the others."
-        )
+        positives = f"the cases labelled {assessment.focus_name}"
+        sentences.append(f"It found {found:.0%} of {positives} and cleared {cleared:.0%} of the others.")
     low, high = scores.intervals[main]
     verdict = "which is better than chance" if low > _CHANCE[main] else "so it is not shown to be better than chance"
     sentences.append(

@@ -127,9 +127,9 @@ def _to_common_scale(scores: np.ndarray, labels: np.ndarray, num_classes: int) -
 def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, repeats: int) -> float:
     """Returns the positive slope of least cross-entropy. Each case is among the rows up to `repeats` times."""
     num_classes = scores.shape[1]
-    class_sizes = np.bincount(labels)[labels, None] / repeats
-    # Platt's smoothing, so that a perfect separation does not claim certainty.
-    targets = (class_sizes * np.eye(num_classes)[labels] + 1) / (class_sizes + num_classes)
+    # One case's worth of doubt, so that a perfect separation does not claim certainty.
+    doubt = repeats / len(labels)
+    targets = (1 - doubt) * np.eye(num_classes)[labels] + doubt / num_classes
 
     def cross_entropy(log_slope: float) -> float:
         return -np.sum(targets * scipy.special.log_softmax(np.exp(log_slope) * scores + offsets, axis=1))

@@ -38,7 +38,7 @@ class Formulas:
         squared_errors = np.square(cases.probabilities - np.eye(len(cases.classes))[cases.labels]).sum(1)
         metrics = {
             "accuracy": hits.sum(1) / total,
-            "balanced_accuracy": _mean_of_defined(hits / actual),
+            "balanced_accuracy": np.where((actual > 0).sum(1) > 1, _mean_of_defined(hits / actual), np.nan),
             "f1": _mean_of_defined(f1) if cases.positive is None else f1[:, cases.positive],
             "auc": _mean_of_defined(self._aucs(weights, actual)),
             # Halved, so that it lies between 0 and 1 and two classes give the usual figure.

@@ -98,7 +98,7 @@ def difference(first: Sequence[Predictions], second: Sequence[Predictions], seed
         worse={name: one.worse[name] - other.better[name] for name in names},
         better={name: one.better[name] - other.worse[name] for name in names},
     ).scores()
-    if refitted and "accuracy" in scores.values:
+    if refitted and "balanced_accuracy" in scores.values:
         # A refit moves the threshold as the rare class's few cases dictate, and accuracy moves with it.
         margin = float(np.ptp(scores.intervals["balanced_accuracy"])) / 2
         value, (low, high) = scores.values["accuracy"], scores.intervals["accuracy"]

@@ -107,7 +107,9 @@ def test_findings_are_averaged_without_their_unknown_cases():
 
 def test_an_absent_class_leaves_its_metrics_out():
     values = Assessment((binary(np.zeros(9, int), np.linspace(0, 0.6, 9)),)).metrics
-    assert values["specificity"] == pytest.approx(7 / 9) and not {"auc", "sensitivity"} & set(values)
+    assert values["specificity"] == pytest.approx(7 / 9) and not {"auc", "balanced_accuracy", "sensitivity"} & set(
+        values
+    )
 
 
 def test_calibration_slope_agrees_with_logistic_regression():
