@@ -117,7 +117,7 @@ def cells():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=30, help="pairs of models for each of the 54 cells")
+    parser.add_argument("--repeats", type=int, default=24, help="pairs of models for each of the 54 cells")
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     generator = np.random.default_rng(flags.seed)

@@ -28,7 +28,7 @@ def methods(result: TransferResult) -> str:
     if main.targets.classes:
         parts.append(
             "Scores were turned into probabilities by one logistic slope for all folds, fitted on their inner folds; "
-            "it changes no prediction and no rank."
+            "it changes no prediction."
         )
     if settings.sensitivity:
         parts.append(
