@@ -46,7 +46,7 @@ def usable_cases(prepared: Sequence[PreparedCase], manifest: Manifest, request: 
         )
     few_values = np.array([all(signs.like_a_mask for signs in case.signs.values()) for case in prepared])
     masks = np.zeros_like(blank)
-    if not manifest.listed and few_values.mean() < _NEARLY_ALL and (few_values & ~blank).any():
+    if any(manifest.cases.gathered) and few_values.mean() < _NEARLY_ALL and (few_values & ~blank).any():
         # Beside many masks, the blank ones are the empty masks of healthy cases.
         masks = few_values if (few_values & ~blank).sum() > blank.sum() / 2 else few_values & ~blank
         names = [manifest.cases.names[index] for index in np.flatnonzero(masks)]
@@ -140,8 +140,8 @@ def check_even_treatment(prepared: Sequence[PreparedCase], labels: Labels) -> No
         ]
         if name := _class_given_away(rules, labels):
             raise Ambiguous(
-                f"The images of {name!r} differ from the others in bit depth or modality, so they would be scaled in "
-                "another way, which gives the label away. Export all classes alike.",
+                f"The images of {name!r} differ from the others in format, bit depth or modality, so they would be "
+                "scaled in another way, which gives the label away. Export all classes alike.",
                 {flag("scaling", "percentiles"): "to scale every image by its own values"},
             )
         if name := _class_given_away([own.whole for own in signs], labels):

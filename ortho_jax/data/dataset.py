@@ -69,6 +69,8 @@ class Dataset:
         numbers in `values`; or "findings".
       patients: ids. Where none is known, the case's name, or that of its first copy.
       patients_known: whether the source gave any ids.
+      lacks_patients: whether it gave none although they may matter: it is no benchmark, and the user did not
+        say that each image is its own patient.
       units: cases that must share a fold have one number: a patient's, identical ones and near-copies.
       exact_units: `units` without the links that were judged from values: near-copies and ids found in names.
       copies: one number for each group of identical images and near-copies; -1 for a case with no copy.
@@ -102,6 +104,7 @@ class Dataset:
     digests: np.ndarray
     preparation: Preparation
     features: np.ndarray
+    lacks_patients: bool = False
     feature_names: tuple[str, ...] = ()
     outcome: str = "classes"
     findings: np.ndarray | None = None

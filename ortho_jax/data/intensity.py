@@ -9,6 +9,7 @@ from ortho_jax.data.options import CT_WINDOW, ReadOptions
 from ortho_jax.errors import InputError
 
 _PERCENTILES = (0.5, 99.5)
+_MOST_CLIPPED = 0.2  # Of a region.
 _AIR = -500  # Hounsfield units. No other modality is this negative over much of a scan.
 
 
@@ -88,6 +89,13 @@ def choose_scale(values: np.ndarray, options: ReadOptions, modality: str, *, bar
         return Scale(Rule.WINDOW, low, high, modality=modality, guessed=guessed)
     low, high = _robust_range(values)
     return Scale(Rule.PERCENTILES, low, high, modality=modality, guessed=guessed)
+
+
+def widened_for(scale: Scale, region: np.ndarray) -> Scale:
+    """Returns a percentile range that also holds a region, if much of that is brighter or darker than its scan."""
+    low = float(np.nanmin(region)) if np.mean(region < scale.low) > _MOST_CLIPPED else scale.low
+    high = float(np.nanmax(region)) if np.mean(region > scale.high) > _MOST_CLIPPED else scale.high
+    return dataclasses.replace(scale, low=low, high=high)
 
 
 def display_scale(values: np.ndarray) -> Scale | None:

@@ -19,6 +19,7 @@ from ortho_jax.data.dataset import Dataset, Images, LazyImages, Stack, digest
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.manifest import WHOLE, Cases, Labels, Manifest, Region, Source
 from ortho_jax.data.masks import EmptyMask
+from ortho_jax.data.options import is_none
 from ortho_jax.data.preparation import Preparation
 from ortho_jax.data.preparing import PreparedCase, Rules
 from ortho_jax.data.splits import link
@@ -287,6 +288,7 @@ def _groups(manifest: Manifest, request: Request, pixels: _Pixels, names: np.nda
     return {
         "patients": np.array(patients.ids)[list(pixels.kept)] if patients.ids else names[first_of_unit[units]],
         "patients_known": bool(patients.ids),
+        "lacks_patients": not (patients.ids or manifest.benchmark or is_none(request.options.patient_column)),
         "units": units,
         "exact_units": exact_units,
         "copies": copy_groups,

@@ -58,6 +58,7 @@ class Cases:
       splits: "train", "validation" or "test".
       paths: the names of files or rows in lower case and without extensions, if they may hold a patient's id.
       label_cells: by column: one column of labels, or one of 0 and 1 for each finding, or none.
+      gathered: whether each scan was found in a folder and not named by the user; empty if none was.
       regions: empty if every case is whole.
       stated_ids: patient ids from a column, a layout or folders; empty if there are none.
       header_ids: patient ids from DICOM headers; empty if there are none.
@@ -73,6 +74,7 @@ class Cases:
     splits: list[str]
     paths: list[str] = dataclasses.field(default_factory=list)
     label_cells: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)
+    gathered: list[bool] = dataclasses.field(default_factory=list)
     regions: list[Region] = dataclasses.field(default_factory=list)
     stated_ids: list[str] = dataclasses.field(default_factory=list)
     header_ids: list[str] = dataclasses.field(default_factory=list)
@@ -152,7 +154,6 @@ class Manifest:
 
     Attributes:
       cut: whether the user gave every case a region, so that new cases need one too.
-      listed: whether the user named each file, so that none is left out for looking like a mask.
       benchmark: whether it is a published benchmark, which has no patients and keeps its own splits.
     """
 
@@ -161,5 +162,4 @@ class Manifest:
     patients: Patients
     account: Account
     cut: bool = False
-    listed: bool = True
     benchmark: bool = False

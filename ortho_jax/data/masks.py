@@ -165,22 +165,28 @@ def _goes_by_voxels(shape: tuple[int, ...], affine: np.ndarray | None, scan: Sca
     """Tells whether a mask was saved without its geometry, so that its voxels are simply the scan's."""
     if affine is None or scan.affine is None or alignment:
         return affine is None or scan.affine is None or alignment == "voxels"
-    if shape != scan.pixels.shape[:3]:
-        return False
-    corners = _corners(tuple(slice(0, size) for size in shape))
-    on_scan = _transformed(np.linalg.inv(scan.affine) @ affine, corners)
-    if np.abs(on_scan - corners).max() < _SAME_PLACE:
-        return True
-    if not _is_unplaced(affine) and not (_is_unplaced(scan.affine) and not _overlaps(on_scan, shape)):
-        return False
-    covers_scan = np.allclose([on_scan.min(0), on_scan.max(0)], [corners.min(0), corners.max(0)], atol=0.5)
-    if covers_scan:
-        readings = {
-            flag("mask_alignment", "voxels"): "if the masks were saved without their scans' geometry",
-            flag("mask_alignment", "geometry"): "if their own orientation is right",
-        }
-        raise Ambiguous("A mask has a default affine, by which it is a mirrored or turned grid of its scan.", readings)
-    return True
+    scan_shape = scan.pixels.shape[:3]
+    own_corners, scan_corners = (_corners(tuple(slice(0, size) for size in own)) for own in (shape, scan_shape))
+    on_scan = _transformed(np.linalg.inv(scan.affine) @ affine, own_corners)
+    if np.abs(on_scan - scan_corners).max() < _SAME_PLACE:
+        return shape == scan_shape
+    overlaps = _overlaps(on_scan, scan_shape)
+    if not _is_unplaced(affine):
+        return shape == scan_shape and _is_unplaced(scan.affine) and not overlaps
+    if shape == scan_shape:
+        same_axes = _is_unplaced(scan.affine) and (np.diag(affine) * np.diag(scan.affine) > 0).all()
+        if same_axes or not overlaps:
+            return True
+    else:
+        covers_scan = np.allclose(np.sort(on_scan, axis=0), np.sort(scan_corners, axis=0), atol=1)
+        has_own_spacing = (np.abs(np.diag(affine)) != 1).any()
+        if has_own_spacing or covers_scan:
+            return False
+    readings = {
+        flag("mask_alignment", "voxels"): "if the masks were saved without their scans' geometry",
+        flag("mask_alignment", "geometry"): "if their own position and orientation are right",
+    }
+    raise Ambiguous("A mask has a default affine, and by that its grid is not its scan's.", readings)
 
 
 def _is_unplaced(affine: np.ndarray) -> bool:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -27,6 +28,19 @@ def parse_numbers(cells: Sequence[str], decimal: str = ".") -> np.ndarray:
     return np.array([_parse(cell, decimal) for cell in cells], float)
 
 
+def in_plain_notation(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Rewrites the cells, such as 2.561, that only a table's other columns show to be in decimal-comma notation."""
+    marks = {name: decimal_mark(set(cells)) for name, cells in columns.items()}
+    if set(marks.values()) - {""} != {","}:
+        return dict(columns)
+
+    def plain(cell: str) -> str:
+        is_unclear = any(pattern.fullmatch(_undecorated(cell)) for pattern in _GROUPED.values())
+        return f"{_parse(cell, ','):.15g}" if is_unclear else cell
+
+    return {name: cells if marks[name] else list(map(plain, cells)) for name, cells in columns.items()}
+
+
 def decimal_mark(cells: Iterable[str]) -> str:
     """Returns the decimal mark of the first cell that can be read in only one way, or "" if there is none."""
     for cell in cells:
@@ -45,7 +59,8 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 
 def _undecorated(cell: str) -> str:
-    return _DECORATION.sub("", cell).replace("\N{MINUS SIGN}", "-").strip()
+    numeral = _DECORATION.sub("", unicodedata.normalize("NFKC", cell)).replace("\N{MINUS SIGN}", "-").strip()
+    return f"-{numeral[:-1]}" if numeral.endswith("-") else numeral
 
 
 def _parse(cell: str, decimal: str) -> float:

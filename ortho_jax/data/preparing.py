@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ from ortho_jax.errors import InputError
 
 _MOST_CHANNELS = 8  # More are the time points of a film, of which the first is taken.
 _FEW_VALUES = 8  # At most so many, and an image looks like a mask.
+
+Reader = Callable[..., Any]  # From a source to its scan or outlines.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,63 +117,58 @@ def _scaled(cut: regions.Cut, scale: intensity.Scale, inverted: bool, bare_array
     return np.array(slices, order="C")
 
 
-def prepare_case(
-    sources: Mapping[str, Source], region: Region, rules: Rules, read: Callable[..., Any] | None = None
-) -> PreparedCase:
-    """Prepares a case from its scans by sequence. `read` decodes a source, and may remember the last few."""
-    image, cues, voxels = None, {}, 0
-    stacks, signs, notes = {}, {}, []
-    measured: dict[str, float] = {}
-    for view in _views(sources, region, rules, read or functools.cache(decode)):
-        shown = view.scaled(view.cut.shown_window())[0]
-        if image is None:
-            image, cues = shown, _cues(view.scan)
-        reload = functools.partial(_load_again, sources, region, rules, view.name)
-        stacks[view.name] = _stack(view, shown, reload, rules.held_bytes // len(sources))
-        signs[view.name] = _signs(view, shown)
-        measured |= _measure(view, region, rules)
-        notes += [view.scale.note, *view.scan.notes, *_notes(view)]
-        voxels += view.scan.pixels.size
-    assert image is not None
-    first = next(iter(stacks.values()))
-    image_digest = first.digest if first.count == 1 else digest(image)
-    return PreparedCase(image, image_digest, stacks, signs, measured, cues, tuple(filter(None, notes)), voxels)
-
-
 def decode(source: Source) -> Any:
     """Returns a source's scan or outlines."""
     return source.read()
 
 
-def _views(
-    sources: Mapping[str, Source], region: Region, rules: Rules, read: Callable[..., Any], only: str | None = None
-) -> Iterator[_View]:
-    """Yields each sequence's view, or those of the source that holds the sequence `only`."""
-    stated = comma_list(rules.options.modality)
-    for position, (name, source) in enumerate(sources.items()):
-        if only is not None and name not in (only, only.rpartition("channel")[0].strip()):
-            continue
-        own_mask = position < len(region.masks)
-        needs_first = not own_mask and (region.masks or region.box or region.slice is not None)
-        scan = _named(read, source, name)
-        first = read(next(iter(sources.values()))) if needs_first else scan
-        mask = _named(read, region.masks[position if own_mask else 0], "its mask") if region.masks else None
-        if not isinstance(scan, Scan):
-            raise InputError("it holds outlines, and no image")
-        cut = regions.cut_out(scan, region, mask, first, rules.options)
-        for index, (suffix, channels, note) in enumerate(_channel_groups(scan, rules.options)):
-            full_name = f"{name} {suffix}".strip()
-            user_modality = stated[min(position, len(stated) - 1)] if stated else ""
-            modality = scan.modality or rules.modalities.get(full_name) or user_modality
-            part = scan
-            if channels != slice(None):
-                part = dataclasses.replace(scan, pixels=scan.pixels[..., channels], notes=(*scan.notes, note))
-            scale = intensity.choose_scale(part.pixels, rules.options, modality, bare_array=scan.bare_array)
-            part_cut = cut if part is scan else dataclasses.replace(cut, values=cut.values[..., channels])
-            yield _View(full_name, part, part_cut, scale, owns_region=index == 0 and (own_mask or position == 0))
+def prepare_case(sources: Mapping[str, Source], region: Region, rules: Rules, read: Reader = decode) -> PreparedCase:
+    """Prepares a case from its scans by sequence. `read` decodes a source, and may remember the last few."""
+    pictures, cues, stacks, signs = [], [], {}, {}
+    notes: list[str] = []
+    measured: dict[str, float] = {}
+    voxels = 0
+    for position in range(len(sources)):
+        views_of = functools.partial(_views, sources, position, region, rules)
+        views = views_of(read)
+        for view in views:
+            pictures.append(view.scaled(view.cut.shown_window())[0])
+            reload = functools.partial(_load_again, views_of, view.name)
+            stacks[view.name] = _stack(view, pictures[-1], reload, rules.held_bytes // (len(sources) * len(views)))
+            signs[view.name] = _signs(view, pictures[-1])
+            measured |= _measure(view, region, rules)
+            cues.append(_cues(view.scan))
+            notes += filter(None, [view.scale.note, *view.scan.notes, *_notes(view)])
+            voxels += view.scan.pixels.size
+    first = next(iter(stacks.values()))
+    image_digest = first.digest if first.count == 1 else digest(pictures[0])
+    return PreparedCase(pictures[0], image_digest, stacks, signs, measured, cues[0], tuple(notes), voxels)
 
 
-def _named(read: Callable[..., Any], source: Source, name: str) -> Any:
+def _views(sources: Mapping[str, Source], position: int, region: Region, rules: Rules, read: Reader) -> list[_View]:
+    """Returns the views of the source at this position: one, or one for each of its channels."""
+    name, source = list(sources.items())[position]
+    scan = _named(read, source, name)
+    if not isinstance(scan, Scan):
+        raise InputError("it holds outlines, and no image")
+    own_mask = position < len(region.masks)
+    shares_region = not own_mask and (region.masks or region.box or region.slice is not None)
+    first = read(next(iter(sources.values()))) if shares_region else scan
+    mask = _named(read, region.masks[position if own_mask else 0], "its mask") if region.masks else None
+    cut = regions.cut_out(scan, region, mask, first, rules.options)
+    stated = comma_list(rules.options.modality) or [""]
+    views = []
+    for index, (suffix, part, part_cut) in enumerate(_by_channel(scan, cut, rules.options)):
+        sequence = f"{name} {suffix}".strip()
+        modality = scan.modality or rules.modalities.get(sequence) or stated[min(position, len(stated) - 1)]
+        scale = intensity.choose_scale(part.pixels, rules.options, modality, bare_array=scan.bare_array)
+        if region.is_cut and scale.rule is intensity.Rule.PERCENTILES:
+            scale = intensity.widened_for(scale, part_cut.values)
+        views.append(_View(sequence, part, part_cut, scale, owns_region=index == 0 and (own_mask or position == 0)))
+    return views
+
+
+def _named(read: Reader, source: Source, name: str) -> Any:
     """Decodes one of a case's several files. An error says which."""
     try:
         return read(source)
@@ -180,20 +178,24 @@ def _named(read: Callable[..., Any], source: Source, name: str) -> Any:
         raise InputError(f"{name}: {error}") from error
 
 
-def _channel_groups(scan: Scan, options: ReadOptions) -> list[tuple[str, slice, str]]:
-    """Returns the channels that make each sequence, with its name and a note."""
+def _by_channel(scan: Scan, cut: regions.Cut, options: ReadOptions) -> Iterator[tuple[str, Scan, regions.Cut]]:
+    """Yields a grey or colour scan as it is, and any other channel by channel, with a name for each."""
     count = scan.pixels.shape[-1]
     chosen = [int(channel) for channel in comma_list(options.channels)]
-    note = f"Of the channels or time points in each file, these are used: {options.channels}."
     if count == 1 or (scan.colour and count == 3 and not chosen):
-        return [("", slice(None), "")]
+        yield "", scan, cut
+        return
+    note = f"Of the channels or time points in each file, these are used: {options.channels}."
     if not chosen and count <= _MOST_CHANNELS:
         chosen, note = list(range(count)), "Each channel or time point of a file is a sequence of its own."
     elif not chosen:
         chosen, note = [0], "Of each time series, the first time point is used. --channels chooses others."
     if max(chosen) >= count:
         raise InputError(f"channel {max(chosen)} is not among its {count}, counted from 0")
-    return [(f"channel {index}" if len(chosen) > 1 else "", slice(index, index + 1), note) for index in chosen]
+    for index in chosen:
+        part = dataclasses.replace(scan, pixels=scan.pixels[..., index, None], notes=(*scan.notes, note))
+        part_cut = dataclasses.replace(cut, values=cut.values[..., index, None])
+        yield f"channel {index}" if len(chosen) > 1 else "", part, part_cut
 
 
 def _stack(view: _View, shown: np.ndarray, reload: Callable[[np.ndarray], np.ndarray], held_bytes: int) -> Stack:
@@ -208,11 +210,9 @@ def _stack(view: _View, shown: np.ndarray, reload: Callable[[np.ndarray], np.nda
     return Stack(len(values), content, load if values.nbytes <= held_bytes else reload)
 
 
-def _load_again(
-    sources: Mapping[str, Source], region: Region, rules: Rules, name: str, positions: np.ndarray
-) -> np.ndarray:
-    views = _views(sources, region, rules, functools.cache(decode), only=name)
-    return next(view for view in views if view.name == name).scaled(positions)
+def _load_again(views_of: Callable[[Reader], list[_View]], name: str, positions: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):
+        return next(view for view in views_of(decode) if view.name == name).scaled(positions)
 
 
 def _signs(view: _View, shown: np.ndarray) -> Signs:

@@ -163,18 +163,19 @@ def _manifest_of_folder(finder: Finder, request: Request) -> Manifest:
     if is_breakhis and not any(name.lower().startswith("labels.") for name in inventory.tables):
         directories.account_for_others(inventory, request.account, set())
         return dataclasses.replace(_manifest(breakhis.list_breakhis(inventory, request), request), cut=False)
-    cases, listed = directories.list_directory(finder, request)
-    return _manifest(breakhis.with_patients(cases) if is_breakhis else cases, request, listed=listed)
+    cases = directories.list_directory(finder, request)
+    return _manifest(breakhis.with_patients(cases) if is_breakhis else cases, request)
 
 
 def _is_benchmark(cases: Cases) -> bool:
     return len(cases) > _BENCHMARK_SIZE and "test" in cases.splits and not cases.stated_ids
 
 
-def _manifest(cases: Cases, request: Request, *, listed: bool = True, benchmark: bool = False) -> Manifest:
+def _manifest(cases: Cases, request: Request, *, benchmark: bool = False) -> Manifest:
     """Decides the labels and the patients of the cases that a source lists."""
     if not len(cases):
         raise InputError("The data holds no images.")
+    _refuse_idle_options(cases, request)
     kept, labels = decide_labels(cases, request)
     if not kept:
         raise InputError("No case has a label.")
@@ -185,7 +186,18 @@ def _manifest(cases: Cases, request: Request, *, listed: bool = True, benchmark:
         rows = labels.indices if labels.findings is None else labels.findings
         patients = decide_patients(cases, list(map(str, rows.tolist())), request, benchmark=benchmark)
     cut = bool(cases.regions) and all(region.is_cut for region in cases.regions)
-    return Manifest(cases, labels, patients, request.account, cut, listed, benchmark)
+    return Manifest(cases, labels, patients, request.account, cut, benchmark)
+
+
+def _refuse_idle_options(cases: Cases, request: Request) -> None:
+    """Stops if an option does not apply to this kind of source, which would otherwise ignore it."""
+    if request.preparation:
+        return
+    has_masks = any(region.masks for region in cases.regions)
+    applies = {"layout": bool(cases.gathered), "structure": has_masks, "mask_alignment": has_masks}
+    for name, applied in applies.items():
+        if getattr(request.options, name) and not applied:
+            raise InputError(f"--{name} needs {'a folder of images' if name == 'layout' else 'a column of masks'}.")
 
 
 def _in_stored_order(cases: Cases, request: Request) -> Cases:

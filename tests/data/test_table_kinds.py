@@ -217,3 +217,14 @@ def test_archives_take_flags_volumes_masks_and_findings(tmp_path):
     for option in ("label_column", "patient_column", "path_column"):
         with pytest.raises(InputError, match="no array typo"):
             read(tmp_path / "a.npz", ReadOptions(**{option: "typo"}))
+
+
+def test_covariates_keep_the_tables_notation(table):
+    data = table("label,volume,ratio", [["a", "2.561", "0,5"], ["b", "726", "1"]] * 8)
+    assert parse_numbers(data.column("Volume").tolist())[:2].tolist() == [2561, 726]
+
+
+@pytest.mark.parametrize("options", [{"layout": "{label}/*"}, {"structure": "GTV"}])
+def test_an_option_that_does_not_apply_is_refused(options):
+    with pytest.raises(InputError, match="needs a"):
+        read("digits:01", ReadOptions(**options))

@@ -136,7 +136,7 @@ def test_masks_without_geometry_or_far_away(tmp_path):
         slices_of(table)
     write_nifti(tmp_path / "a.nii", VOLUME.T, nibabel.affines.from_matvec(np.diag([-1, 1, 1]), [9, 0, 0]))
     write_nifti(tmp_path / "m.nii", inside.T)
-    with pytest.raises(Ambiguous, match="mirrored or turned"):
+    with pytest.raises(Ambiguous, match="default affine"):
         slices_of(table)
     for alignment, columns in (("voxels", slice(1, 3)), ("geometry", slice(7, 9))):
         assert sorted(slices_of(table, mask_alignment=alignment).ravel()) == sorted(VOLUME[2, 1:4, columns].ravel())
@@ -344,3 +344,11 @@ def test_large_volumes_are_decoded_again_and_not_held(tmp_path, monkeypatch):
     stack = read(path, ReadOptions(**AS_THEY_ARE), labelled=False).stack(0)
     write_nifti(path, VOLUME.T // 2, AFFINE)
     assert_close(stack.slices(most=2)[..., 0], VOLUME[[1, 4]] // 2 / 1000)
+
+
+def test_a_small_bright_region_is_not_clipped_to_white(tmp_path):
+    pixels = RNG.integers(0, 100, (200, 200)).astype(np.uint16)
+    pixels[10:16, 10:16] += 3000 + 100 * np.arange(6, dtype=np.uint16)
+    write_image(tmp_path / "pet.png", pixels)
+    image = only_image(write_table(tmp_path / "t.csv", "path,x,y,w,h", [["pet.png", 10, 10, 6, 6]]))
+    assert_close(image[..., 0], pixels[10:16, 10:16] / pixels.max(), 1e-3)

@@ -14,7 +14,7 @@ from pydicom.pixels import get_decoder
 _LABEL = "ortho_jax"
 _LOSSY_JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _CODECS = {
-    **dict.fromkeys([uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1], "jpeg"),
+    **dict.fromkeys([uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1], "jpeg8"),
     **dict.fromkeys([uid.JPEGLSLossless, uid.JPEGLSNearLossless], "jpegls"),
     **dict.fromkeys(
         [uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K], "jpeg2k"
@@ -42,7 +42,7 @@ def decode_frame(stream: bytes, runner: Any) -> bytearray:
     codec = _CODECS[runner.transfer_syntax]
     # JPEG's colours are left as stored, for pydicom to convert as the header says.
     as_stored = (
-        {"colorspace": "RGB", "outcolorspace": "RGB"} if codec == "jpeg" and runner.samples_per_pixel > 1 else {}
+        {"colorspace": "RGB", "outcolorspace": "RGB"} if codec == "jpeg8" and runner.samples_per_pixel > 1 else {}
     )
     pixels = getattr(imagecodecs, f"{codec}_decode")(stream, **as_stored)
     runner.set_option("bits_allocated", 8 * pixels.itemsize)

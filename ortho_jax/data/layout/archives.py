@@ -177,5 +177,5 @@ def _spare_columns(
         elif texts:
             unused.append(name)
     if spare or unused:
-        request.account.note(f"Not used unless a flag names them: the arrays {listing([*spare, *unused], 40)}.")
+        request.account.note(f"Further arrays, used only if a flag names them: {listing([*spare, *unused], 40)}.")
     return spare

@@ -23,22 +23,22 @@ from ortho_jax.errors import InputError, listing
 log = logging.getLogger(__name__)
 
 
-def list_directory(finder: Finder, request: Request) -> tuple[Cases, bool]:
-    """Returns the cases under the finder's root, and whether a table lists them."""
+def list_directory(finder: Finder, request: Request) -> Cases:
+    """Returns the cases under the finder's root."""
     inventory = finder.inventory
     if request.options.layout:
         has_labels = "label" in patterns.compile_layout(request.options.layout).groupindex
         sheets = [] if has_labels or request.labelled is False else sheets_about(finder, request)
-        return list_by_layout(finder, sheets, request), False
+        return list_by_layout(finder, sheets, request)
     sheets = sheets_about(finder, request)
     if not sheets:
-        return _list_without_table(inventory, request), False
+        return _list_without_table(inventory, request)
     log.info("Reading %s.", listing(sheet.path for sheet in sheets))
     table_finder = Finder(Path(request.options.image_root).expanduser()) if request.options.image_root else finder
     cases = list_table(joining.combine(sheets), table_finder, request, images_meant=bool(inventory.scans))
     used_tables = {sheet.path for sheet in sheets}
     if cases.features:
-        return cases, True
+        return cases
     if request.labelled:
         refuse_rival_folders(cases, sheets[0], request)
     used = {path for scan in _all_files(cases) for path in scan.paths}
@@ -46,8 +46,8 @@ def list_directory(finder: Finder, request: Request) -> tuple[Cases, bool]:
     account_for_others(inventory, request.account, used | used_tables)
     if request.labelled or len(cases.scans) > 1 or any(region.is_cut for region in cases.regions):
         request.account.leave_out("images that the table does not list", (scan.name for scan in unlisted))
-        return cases, True
-    return _with_unlisted(cases, unlisted), True
+        return cases
+    return _with_unlisted(cases, unlisted)
 
 
 def list_by_layout(finder: Finder, sheets: Sequence[Sheet], request: Request) -> Cases:

@@ -31,6 +31,7 @@ def list_folder(inventory: Inventory, request: Request) -> Cases:
     """Reads classes, patients and splits off the names of the folders."""
     folders = Folders.of(list(inventory.scans))
     cases = cases_of_scans(list(inventory.scans.values()), folders.splits)
+    cases = dataclasses.replace(cases, gathered=[True] * len(cases))
     if request.labelled is False:
         return cases
     try:

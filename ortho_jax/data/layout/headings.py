@@ -37,8 +37,9 @@ class Heading(enum.Enum):
     # Facts about a person, a file or a protocol, which are neither labels nor ids unless the user says so.
     BACKGROUND = (
         "(patient|subject)?s?(age|sex|gender|(fe)?male|height|weight|bmi|race|ethnicity|smok(er|ing)|birth.*)(years?)?"
-        "|.*(date|time|site|cent(er|re)|hospital|institution|scanner|manufacturer|vendor|device|modality|protocol).*"
-        "|.*(reader|rater|annotator|radiologist|doctor|batch|fold|zip|icd|description).*|rad(id)?"
+        "|(.*(study|clinical|data|imaging|anatom|body|cv|k))?(site|cent(er|re)|hospital|institution|scanner|manufacturer"
+        "|vendor|device|modality|protocol|reader|rater|annotator|rad|radiologist|doctor|batch|fold|zip|icd[0-9]*)"
+        "(id|name|code|model.*|type|general)?|.*(date|time|description)|(date|time).*"
         "|view.*|side|laterality|year|width|notes?|comments?|source|unnamed.*|index|is(train|test|val|valid)"
     )
 

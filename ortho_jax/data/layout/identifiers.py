@@ -36,7 +36,11 @@ def is_id_column(name: str, cells: Sequence[str], labels: Sequence[str], *, may_
         return False
     if _PERSON_COLUMN.fullmatch(column_key(name)):
         return True
-    if is_headed(name, Heading.BACKGROUND, *LABEL_HEADINGS) or _NOT_PEOPLE.search(name.lower()):
+    # A hospital_id with a few cases to each value numbers the hospital's patients.
+    small_groups = _ID_COLUMN.fullmatch(name) and len(sizes) >= max(3 * MIN_GROUPS, len(cells) / 6)
+    if (is_headed(name, Heading.BACKGROUND) and not small_groups) or is_headed(name, *LABEL_HEADINGS):
+        return False
+    if _NOT_PEOPLE.search(name.lower()):
         return False
     repeated = sum(size for size in sizes.values() if size > 1) / sizes.total()
     if not repeated or max(sizes.values()) > 0.3 * len(cells):

@@ -16,10 +16,11 @@ _MANY_WORDS = 20  # So many folders with words for names are people, if there is
 _SPLIT = re.compile(rf"(.*[ _-])?({'|'.join(SPLIT_NAMES)})[ _-]?(set|data|images|split)?")
 _PACKAGING = re.compile(
     r"(images?|imgs?|data(set)?|scans|dicoms?|dcm|png|jpe?g|nifti|files|volumes)(tr|ts)?"
-    r"|(.*[ _-])?(images|k?fold|cv|split|subset|batch|part|chunk)[ _-]?\d+|fold[ _-]?[a-j]|\d+[a-z]{0,2}[ _-]?fold"
+    r"|(.*[ _-])?(images|k?fold|cv|split|subset|batch|part|set|chunk)[ _-]?\d+|fold[ _-]?[a-j]|\d+[a-z]{0,2}[ _-]?fold"
 )
 _PATIENT = re.compile(
     r"(p|pt|pat|patient|case|sub|subj|subject|mrn|person|donor|mouse|rat|animal)[\W_]*\d+([\W_a-z].*)?"
+    r"|(patient|subject|case|person|donor)[\W_]*[a-z]{1,2}"
 )
 KIND_OF_IMAGE = re.compile(
     r"(xr[ _-])?("

@@ -30,30 +30,35 @@ def choose_path_columns(sheet: Sheet, finder: Finder, request: Request, *, image
         return [] if is_none(typed) else headings.named(sheet, typed)
     if files := _file_columns(sheet, finder, request):
         return files
-    features = numeric_columns(sheet)
-    written_as_files = [name for name, cells in sheet.columns.items() if finder.holds_paths(cells)]
-    about_images = written_as_files or headings.headed(sheet, *headings.IMAGE_HEADINGS)
-    plainly_features = len(features) >= _PLAINLY_FEATURES or re.search("feature|radiomic", sheet.path.stem.lower())
     images_meant = images_meant or bool(request.options.image_root) or sheet.path.stem.lower() == "labels"
+    return _ids_or_features(sheet, finder, request, images_meant)
+
+
+def _ids_or_features(sheet: Sheet, finder: Finder, request: Request, images_meant: bool) -> list[str]:
+    """Decides about a table without paths that exist. Its numbers are features only if nothing speaks of images."""
+    features, has_root = numeric_columns(sheet), bool(request.options.image_root)
+    measured = [name for name in features if len(set(sheet.columns[name])) > 2]
+    plainly_features = len(measured) >= _PLAINLY_FEATURES or re.search("feature|radiomic", sheet.path.stem.lower())
     if features and plainly_features and not images_meant:
         return []
-    near_images = bool(request.options.image_root) or finder.sees_images()
-    column = id_column(sheet, finder, request) if near_images else None
+    near_images = has_root or finder.sees_images()
+    about_images = [name for name, cells in sheet.columns.items() if finder.holds_paths(cells)]
+    about_images += headings.headed(sheet, *headings.IMAGE_HEADINGS)
     as_features = {flag("path_column", "none"): f"to classify the numbers in {listing(features, 4)}, and no image"}
-    if column and (images_meant or about_images or not features):
-        return [column]
-    if column:
+    if near_images and (column := id_column(sheet, finder, request)):
+        if images_meant or about_images or not features:
+            return [column]
         readings = {flag("path_column", column): "to classify the images that it names"}
         raise Ambiguous(f"{sheet.path} holds numbers, and its ids also name images beside it.", readings | as_features)
-    ids = about_images or headings.headed(sheet, *_ID_HEADINGS)
-    ids = ids or [
+    unique = [
         name for name, cells in sheet.columns.items() if name not in features and len(set(cells)) == len(cells) > 2
     ]
-    may_be_features = features and not request.options.image_root
-    if may_be_features and (plainly_features or not (about_images or (near_images and (images_meant or ids)))):
+    ids = about_images + headings.headed(sheet, *_ID_HEADINGS) + unique
+    speaks_of_images = (near_images and (images_meant or ids)) or (about_images and not plainly_features)
+    if features and not speaks_of_images:
         return []
     cause = _nothing_found(sheet, (ids or list(sheet.columns))[0], finder, near_images)
-    if may_be_features:
+    if features and not has_root:
         raise Ambiguous(cause, {"--image_root=DIR": "if the images lie elsewhere"} | as_features)
     raise InputError(cause)
 

@@ -16,6 +16,7 @@ from ortho_jax.data.layout.sheets import Sheet
 from ortho_jax.data.layout.table_labels import choose_label_cells
 from ortho_jax.data.layout.table_paths import Located, choose_path_columns, locate
 from ortho_jax.data.manifest import Cases
+from ortho_jax.data.numerals import in_plain_notation
 from ortho_jax.data.options import check_count, is_none
 from ortho_jax.data.spelling import SPLIT_NAMES, is_missing, text_key
 from ortho_jax.errors import InputError, listing
@@ -72,6 +73,7 @@ def list_located(located: Located, finder: Finder, request: Request) -> Cases:
     label_cells = choose_label_cells(sheet, {name for name in taken if name}, folders, request)
     labels = _joined(label_cells.values(), len(sheet))
     spare = {name: cells for name, cells in sheet.columns.items() if name not in taken and name not in label_cells}
+    spare = in_plain_notation(spare)
     cases = cases_of_scans(first, folders.splits if split is None else _splits(sheet, split))
     stated, likely = _ids(sheet, patient, folders, labels, request)
     cases = dataclasses.replace(
@@ -79,6 +81,7 @@ def list_located(located: Located, finder: Finder, request: Request) -> Cases:
         scans={name if len(paths) > 1 else "": list(scans) for name, scans in located.scans.items()},
         label_cells=label_cells,
         regions=table_regions.read_regions(sheet, region_columns, list(located.scans.values()), finder, request),
+        gathered=[True] * len(sheet) if located.by_folder or request.options.layout else [],
         stated_ids=stated,
         likely_ids={**cases.likely_ids, **likely, **_likely_ids(spare, labels)},
         columns=spare,
@@ -112,14 +115,14 @@ def _list_features(sheet: Sheet, request: Request) -> Cases:
         label_cells=label_cells,
         stated_ids=_cells_of_ids(sheet, patient),
         likely_ids=likely,
-        columns=spare,
+        columns=in_plain_notation(spare),
         features=features,
     )
 
 
 def _note_spare(spare: Collection[str], request: Request) -> None:
     if spare:
-        request.account.note(f"Not used unless a flag names them: the columns {listing(spare, 40)}.")
+        request.account.note(f"Further columns, used only if a flag names them: {listing(spare, 40)}.")
 
 
 def _joined(columns: Collection[Sequence[str]], count: int) -> list[str]:

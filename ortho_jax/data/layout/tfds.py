@@ -49,6 +49,8 @@ def list_tfds(name: str, request: Request) -> Cases:
     """
     import tensorflow_datasets as tfds
 
+    if request.options.path_column or request.options.patient_column.lower() not in ("", "none"):
+        raise InputError("A TFDS set has no columns of paths or patients to choose from.")
     builder = _prepared_builder(name)
     features = builder.info.features
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
