@@ -77,7 +77,7 @@ class Dataset:
       splits: "train", "validation" or "test".
       digests: hashes of `images`, or of the rows of `features`.
       preparation: what a saved classifier keeps, to read new cases alike.
-      features: ready-made features, `(cases, len(feature_names))`.
+      features: ready-made features, `(cases, len(feature_names))`, with NaN for blanks.
       feature_names: their columns; empty for images.
       findings: `(cases, len(classes))` of 1, 0, and -1 for unknown, if a case can have several; otherwise None.
       stacks: each case's slices by sequence; empty if `images` is all there is. Read them through `stack`.

@@ -56,6 +56,9 @@ def load(manifest: Manifest, request: Request) -> Dataset:
     features = np.zeros((len(cases), 0))
     if cases.features:
         features = np.stack(list(cases.features.values()), axis=1).astype(np.float32)
+        if request.as_released and np.isnan(features).any():
+            blank = [name for name, values in cases.features.items() if np.isnan(values).any()]
+            raise InputError(f"This classifier takes no blank features, and {listing(blank)} have some.")
         note = f"No image is used. The features are the table's columns {listing(cases.features)}."
         pixels = _Pixels(range(len(cases)), [], list(map(digest, features)), notes=(note,))
     else:

@@ -144,3 +144,12 @@ def test_a_preview_shows_the_cases_and_keeps_an_edited_manifest(scans, tmp_path)
     assert read(manifest).classes == ("benign", "malignant", "other")
     with pytest.raises(InputError, match="Nothing was replaced"):
         run_preview(*flags)
+
+
+def test_label_columns_and_merged_classes_are_remembered(tmp_path):
+    rows = [[f"{n}.png", "abc"[n % 3], n % 2, n // 3, "x"] for n in range(6)]
+    table = write_table(fill(tmp_path, [row[0] for row in rows]) / "t.csv", "path,kind,mass,fluid,label", rows)
+    for options in (ReadOptions(label_column="mass,fluid"), ReadOptions(label_column="kind", classes="a,rest=b|c")):
+        trained = read(table, options)
+        new = read(table, labelled=None, preparation=stored(trained))
+        assert essence(new) == essence(trained) and np.array_equal(new.findings, trained.findings)

@@ -228,3 +228,11 @@ def test_covariates_keep_the_tables_notation(table):
 def test_an_option_that_does_not_apply_is_refused(options):
     with pytest.raises(InputError, match="needs a"):
         read("digits:01", ReadOptions(**options))
+
+
+def test_blank_features_are_missing_and_other_text_is_refused(tmp_path):
+    rows = [["", 1.5, "a"], ["NA", 2.5, "b"], [3, 0.5, "a"]]
+    features = read(write_table(tmp_path / "t.csv", "psa,size,label", rows)).features
+    np.testing.assert_array_equal(features[:, 0], [np.nan, np.nan, 3])
+    with pytest.raises(InputError, match="row 5 of size"):
+        read(write_table(tmp_path / "t.csv", "psa,size,label", [*rows, [1, "<0.1", "b"]]))

@@ -1,5 +1,6 @@
 """Tables of ready-made features."""
 
+import itertools
 import re
 from collections.abc import Collection, Sequence
 
@@ -9,7 +10,7 @@ from ortho_jax.data.layout import headings
 from ortho_jax.data.layout.headings import Heading
 from ortho_jax.data.layout.sheets import Sheet
 from ortho_jax.data.numerals import decimal_mark, parse_numbers
-from ortho_jax.data.spelling import column_key
+from ortho_jax.data.spelling import column_key, is_missing
 from ortho_jax.errors import InputError, listing
 
 # Row numbers and ids often follow the sorted labels, so as features they would leak them.
@@ -23,18 +24,25 @@ _ROWS_TO_SHOW_A_COUNT = 10
 
 def numeric_columns(sheet: Sheet) -> list[str]:
     """Returns the columns that hold mostly numbers and whose names give them no other role."""
-    step = 1 + len(sheet) // _ROWS_SAMPLED
     return [
         name
         for name, cells in sheet.columns.items()
         if not headings.is_headed(name, *_OTHER_ROLES, Heading.LABEL, Heading.CLASS)
         and not _NOT_A_FEATURE.fullmatch(column_key(name))
-        and np.isfinite(parse_numbers(cells[::step])).mean() > 0.5
+        and _is_numeric(cells)
     ]
 
 
+def _is_numeric(cells: Sequence[str]) -> bool:
+    filled = list(itertools.islice(itertools.filterfalse(is_missing, cells), _ROWS_SAMPLED))
+    return 2 * np.isfinite(parse_numbers(filled)).sum() > len(filled)
+
+
 def read_features(sheet: Sheet, taken: Collection[str], labels: Sequence[str] | None) -> dict[str, np.ndarray]:
-    """Returns the numeric columns other than `taken`. Given the training `labels`, not ids or copies of those."""
+    """Returns the numeric columns other than `taken`, with NaN for blanks.
+
+    Given the training `labels`, it leaves out ids and coded copies of those labels.
+    """
     names = [name for name in numeric_columns(sheet) if name not in taken]
     decimal = next(filter(None, (decimal_mark(sheet.columns[name]) for name in names)), ".")
     features = {name: parse_numbers(sheet.columns[name], decimal) for name in names}
@@ -50,6 +58,7 @@ def read_features(sheet: Sheet, taken: Collection[str], labels: Sequence[str] | 
         f"row {sheet.lines[row]} of {name}"
         for name, values in features.items()
         for row in np.flatnonzero(~(np.abs(values) <= largest))
+        if not is_missing(sheet.columns[name][row])
     ]
     if faults:
         raise InputError(f"{sheet.path}: these features are not numbers: {listing(faults)}.")
