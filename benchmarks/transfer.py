@@ -1,5 +1,6 @@
 """Prints the figures of docs/recipes.md: the recipes' scores, the search beside GridSearchCV, and whole commands."""
 
+import csv
 import functools
 import os
 import resource
@@ -27,6 +28,9 @@ from ortho_jax.transfer.recipes import svm
 from ortho_jax.transfer.targets import plan_folds, targets_of
 
 SAMPLES = ["brain_mri", "lung_ct", "breast_idc", "breastmnist"]
+PROSTATE_COLUMNS = ("zone", "t2_side_px", "adc_side_px")
+# Gender, skin type and the diameters are left out: they are blank only for non-cancers.
+SKIN_COLUMNS = ("age", "region", "itch", "grew", "hurt", "changed", "bleed", "elevation")
 
 
 def sample(name, flags):
@@ -50,7 +54,26 @@ def accuracy(recipe, splits, flags):
     """Balanced accuracy on each sample, averaged over splits."""
     means = [mean_score(sample(name, flags), "balanced_accuracy", recipe, splits) for name in SAMPLES]
     each = ", ".join(f"{name} {mean:.3f}" for name, mean in zip(SAMPLES, means, strict=True))
-    return [f"{each}; mean {np.mean(means):.3f}"]
+    return [f"{each}; mean {np.mean(means):.4f}"]
+
+
+def whole_cases(name, metric, covariates, flags, **options):
+    """A metric on one of the sets that have several sequences, volumes or clinical columns."""
+    cases = data.read(flags.data_dir / name / "labels.csv", data.ReadOptions(**options))
+    return [f"{metric} {mean_score(cases, metric, covariates=covariates):.3f}"]
+
+
+def acdc_with_masks(flags):
+    """Its table does not list the masks, so this writes one that does."""
+    folder = flags.data_dir.resolve() / "acdc"
+    rows = list(csv.DictReader((folder / "labels.csv").read_text().splitlines()))
+    for row in rows:
+        row |= {f"{phase}_mask": f"masks/{row['patient']}_{phase}.nii.gz" for phase in ("ed", "es")}
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Path(scratch, "labels.csv")
+        table.write_text("\n".join(",".join(cells) for cells in [rows[0], *(row.values() for row in rows)]))
+        cases = data.read(table, data.ReadOptions(path_column="ed,es", image_root=str(folder)))
+    return [f"balanced_accuracy {mean_score(cases, 'balanced_accuracy'):.3f}"]
 
 
 def search(flags):
@@ -97,6 +120,14 @@ ROWS = {
     "default, 5 splits": functools.partial(accuracy, "default", 5),
     "svm, 1 split": functools.partial(accuracy, "svm", 1),
     "two_svm, 1 split": functools.partial(accuracy, "two_svm", 1),
+    "prostatex, images": functools.partial(whole_cases, "prostatex_lesions", "auc", (), path_column="t2,adc"),
+    "prostatex, with columns": functools.partial(
+        whole_cases, "prostatex_lesions", "auc", PROSTATE_COLUMNS, path_column="t2,adc"
+    ),
+    "acdc, images": functools.partial(whole_cases, "acdc", "balanced_accuracy", (), path_column="ed,es"),
+    "acdc, with masks": acdc_with_masks,
+    "pad_ufes, images": functools.partial(whole_cases, "pad_ufes", "auc", (), label_column="cancer"),
+    "pad_ufes, with columns": functools.partial(whole_cases, "pad_ufes", "auc", SKIN_COLUMNS, label_column="cancer"),
     "search beside GridSearchCV": search,
     "command, 200 images": functools.partial(command, "lung_ct/labels_200.csv"),
     "command, 5,043 images": functools.partial(command, "lung_ct"),

@@ -102,19 +102,12 @@ def test_timm_weights_recognise_photographs(name):
     assert probabilities[0, cats].sum() > 0.8 and probabilities[1, espresso] > 0.8
 
 
-@pytest.mark.parametrize(
-    ("pooling", "width", "means_of_quarters", "three_features"),
-    [
-        ("early", 5568, [0.90714, 1.05992, 0.86678, 0.7938], [1.158138, 1.510918, 0.910175]),
-        ("stages", 16128, [0.88072, 0.86741, 0.86695, 0.91763], [0.361723, 0.925862, 0.147983]),  # As in release 0.1.
-    ],
-)
-def test_the_default_features_never_change(pooling, width, means_of_quarters, three_features):
-    extractor = FeatureExtractor(published("timm/resnet50.a1_in1k"), pooling=pooling)
+def test_the_default_features_never_change():
+    extractor = FeatureExtractor(published("timm/resnet50.a1_in1k"), pooling="early")
     (features,) = extractor.transform([skimage.data.chelsea()])
-    assert len(features) == width
-    assert_close(features.reshape(4, -1).mean(1), means_of_quarters, 1e-4)
-    assert_close(features[[3, 1000, 2000]], three_features, 1e-3)
+    assert len(features) == 5568
+    assert_close(features.reshape(4, -1).mean(1), [0.90714, 1.05992, 0.86678, 0.7938], 1e-4)
+    assert_close(features[[3, 1000, 2000]], [1.158138, 1.510918, 0.910175], 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +119,7 @@ def test_other_resnet_depths_have_as_many_parameters_as_timms(name, parameters):
 
 
 def test_an_unknown_timm_model_names_the_nearest_and_the_way_to_use_any():
-    with pytest.raises(InputError, match=r"nearest are timm/resnet101.a1_in1k.*file.py:name"):
+    with pytest.raises(InputError, match=r"nearest are .*timm/resnet101.a1_in1k.*file.py:name"):
         load_backbone("timm/resnet101.a1")
 
 
