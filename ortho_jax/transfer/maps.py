@@ -13,7 +13,7 @@ from skimage import transform
 from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.transfer.features.cases import CaseFeatures
-from ortho_jax.transfer.features.extraction import encode, resized_batches
+from ortho_jax.transfer.features.extraction import SLICE_SUMMARIES, encode, resized_batches
 from ortho_jax.transfer.features.extractor import FeatureExtractor
 from ortho_jax.transfer.features.pooling import View, pool
 from ortho_jax.transfer.recipes.linear import Linear
@@ -58,7 +58,8 @@ def _weights_of_picture(model: Linear, label: int, width: int, *, is_volume: boo
     """Returns what each of one slice's features adds to the class's lead. The first sequence's columns come first."""
     weights = model.weights
     lead = weights[:, 0] if weights.shape[1] == 1 else weights[:, label] - weights.mean(1)
-    return lead[:width] + lead[width : 2 * width] if is_volume else lead[:width]
+    summaries = len(SLICE_SUMMARIES) if is_volume else 1
+    return lead[: summaries * width].reshape(summaries, width).sum(0)
 
 
 def _by_gradients(

@@ -8,7 +8,6 @@ from support import assert_close
 from transfer_support import quadrants, random_images, whole_cases
 
 from ortho_jax import InputError
-from ortho_jax.data.sources import read_images
 from ortho_jax.transfer.features import CaseFeatures, FeatureExtractor
 from ortho_jax.transfer.features.covariates import Covariate
 from ortho_jax.transfer.recipes import RECIPES
@@ -27,9 +26,10 @@ def test_slices_are_pooled_and_sequences_joined():
     adc = random_images(4, 1, 8, 8)
     data = whole_cases({"t2": t2, "adc": adc})
     features = reader().fit(data).transform(data)
-    assert [(block.name, block.parts) for block in features.blocks] == [("t2", (4, 4)), ("adc", (4,))]
-    expected = [[*of_slices(a).mean(0), *of_slices(a).max(0), *of_slices(b)[0]] for a, b in zip(t2, adc, strict=True)]
-    assert_close(features.values, expected)
+    assert [(block.name, block.parts) for block in features.blocks] == [("t2", (4, 4, 4)), ("adc", (4,))]
+    for row, volume, middle, single in zip(features.values, t2, [(0, 1), (0, 3), (15, 45), (1, 6)], adc, strict=True):
+        each = of_slices(volume)
+        assert_close(row, [*each.mean(0), *each[slice(*middle)].mean(0), *each.max(0), *of_slices(single)[0]])
 
 
 def test_a_lesion_in_any_one_slice_of_the_second_sequence_is_found():
@@ -43,7 +43,7 @@ def test_a_lesion_in_any_one_slice_of_the_second_sequence_is_found():
 
 def test_a_model_of_single_pictures_takes_one_picture_of_a_volume():
     volumes = random_images(2, 5, 8, 8)
-    fitted = reader().fit(read_images(random_images(3, 8, 8)))
+    fitted = reader().fit(whole_cases({"": random_images(3, 1, 8, 8)}))
     assert_close(fitted.transform(whole_cases({"": volumes})).values, of_slices(volumes[:, 2]))
 
 
@@ -93,3 +93,11 @@ def test_unusable_covariates_are_refused(cells, message):
 
 def test_a_few_numbered_stages_with_a_letter_are_categories():
     assert Covariate.from_cells("stage", np.array(["1", "2", "3", "3b", "2.0"])).levels == ("1", "2", "3", "3b")
+
+
+def test_only_a_long_tailed_covariate_is_taken_as_a_logarithm():
+    normal = np.random.default_rng(0).normal(size=200)
+    ages, concentrations = (60 + 10 * normal).astype(str), np.append(np.exp(normal[1:]), 0).astype(str)
+    assert_close(Covariate.from_cells("age", ages).encode(ages)[:, 0], 60 + 10 * normal)
+    encoded = Covariate.from_cells("psa", concentrations).encode(concentrations)[:, 0]
+    assert np.isfinite(encoded).all() and np.corrcoef(encoded[:-1], normal[1:])[0, 1] > 0.99

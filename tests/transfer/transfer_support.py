@@ -44,5 +44,5 @@ def whole_cases(sequences, **fields):
         data,
         stacks=[tuple(map(stack_of, volumes)) for volumes in zip(*sequences.values(), strict=True)],
         preparation=dataclasses.replace(data.preparation, sequences=tuple(sequences)),
-        **fields,
+        **{"measurements": {}, **fields},
     )

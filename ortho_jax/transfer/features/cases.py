@@ -41,7 +41,9 @@ class Layout:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Undoes `dataclasses.asdict`."""
         fields = {name: tuple(values) for name, values in stored.items()}
-        fields["covariates"] = tuple(Covariate(own["name"], tuple(own["levels"])) for own in stored["covariates"])
+        fields["covariates"] = tuple(
+            Covariate(own["name"], tuple(own["levels"]), own["log_offset"]) for own in stored["covariates"]
+        )
         return cls(**fields)
 
 
@@ -88,7 +90,10 @@ class CaseFeatures:
         assert self.layout is not None
         sentences = [self.extractor.describe() if self.extractor else "The table's own columns were the features."]
         if any(self.layout.volumes):
-            sentences.append("A volume gave each feature's mean and maximum over the slices of its region, at most 64.")
+            sentences.append(
+                "A volume gave each feature's mean and maximum over the slices of its region, at most 64, "
+                "and its mean over the middle half of them."
+            )
         if len(self.layout.sequences) > 1:
             sentences.append("Each sequence was a block of features.")
         if any(name.startswith("intensity/") for name in self.layout.measurements):
@@ -96,10 +101,15 @@ class CaseFeatures:
         if any(name.startswith("size/") for name in self.layout.measurements):
             sentences.append("The logarithms of the outlined structures' sizes were a further block.")
         if self.layout.covariates:
-            sentences.append("The covariates were a further block, with an indicator for each category.")
+            sentences.append(
+                "The covariates were a further block, with an indicator for each category, and the logarithm of any "
+                "that was skewed and never negative."
+            )
         return " ".join(sentences)
 
     def _images(self, data: Dataset, layout: Layout) -> list[_Columns]:
+        from ortho_jax.transfer.features.extraction import SLICE_SUMMARIES
+
         assert self.extractor is not None
         if data.feature_names:
             raise InputError("A network needs images, but the data is a table of features.")
@@ -110,11 +120,9 @@ class CaseFeatures:
             # A model of single pictures takes one picture of a volume, too.
             source = data if is_volume or position > 0 else dataclasses.replace(data, stacks=())
             views = self.extractor.extract([source.stack(index, position) for index in range(len(data))])
-            values = [view.means() for view in views]
-            parts = tuple(width for view in views for width in view.widths)
-            if is_volume:  # The mean describes the whole region, and the maximum keeps what only one slice shows.
-                values += [view.maxima() for view in views]
-                parts *= 2
+            summaries = SLICE_SUMMARIES if is_volume else SLICE_SUMMARIES[:1]
+            values = [view.summary(summary) for summary in summaries for view in views]
+            parts = tuple(width for view in views for width in view.widths) * len(summaries)
             columns.append((Block(name or "image", "image", parts), np.hstack(values)))
         return columns
 

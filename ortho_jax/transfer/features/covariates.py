@@ -19,10 +19,15 @@ _MOST_NUMBERED_CATEGORIES = 10  # Such as the stages 1, 2, 3 and 3b. With more, 
 
 @dataclasses.dataclass(frozen=True)
 class Covariate:
-    """A column of numbers, or of the categories in `levels`."""
+    """A column of numbers, or of the categories in `levels`.
+
+    Attributes:
+      log_offset: if set, the feature is `log(number + log_offset)`, so that a few huge values do not decide its fit.
+    """
 
     name: str
     levels: tuple[str, ...] = ()
+    log_offset: float | None = None
 
     @classmethod
     def from_cells(cls, name: str, cells: np.ndarray) -> Self:
@@ -33,7 +38,7 @@ class Covariate:
         numbers = parse_numbers(filled)
         is_number = np.isfinite(numbers)
         if is_number.all():
-            return cls(name)
+            return cls(name, log_offset=_log_offset(numbers))
         if len(np.unique(numbers[is_number])) > _MOST_NUMBERED_CATEGORIES:
             raise _not_numbers(name, np.array(filled)[~is_number])
         levels = sorted({text_key(cell) for cell in filled})
@@ -57,6 +62,8 @@ class Covariate:
             numbers[~blank] = parse_numbers(cells[~blank].tolist())
             if (unreadable := ~blank & ~np.isfinite(numbers)).any():
                 raise _not_numbers(self.name, cells[unreadable])
+            if self.log_offset is not None:
+                numbers = np.log(np.maximum(numbers, 0) + self.log_offset)
             return numbers[:, None]
         keys = np.array([text_key(cell) for cell in cells.tolist()])
         matches = keys[:, None] == np.array(self.levels)
@@ -65,6 +72,14 @@ class Covariate:
             names = listing(np.unique(cells[new]))
             log.warning("No training case had these values of %r, so they count as blank: %s.", self.name, names)
         return np.where(known[:, None], matches, np.nan)
+
+
+def _log_offset(numbers: np.ndarray) -> float | None:
+    """Returns an offset for numbers with a long upper tail, such as sizes and concentrations, and None for others."""
+    if numbers.min() < 0 or len(np.unique(numbers)) <= _MOST_NUMBERED_CATEGORIES:
+        return None
+    skewness = np.mean((numbers - numbers.mean()) ** 3) / numbers.std() ** 3
+    return float(np.median(numbers[numbers > 0]) / 10) if skewness > 1 else None
 
 
 def _not_numbers(name: str, cells: np.ndarray) -> InputError:

@@ -16,8 +16,10 @@ from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.pooling import View, pool
 
 MAX_SLICES = 64  # Of a longer stack, this many are taken, evenly spaced.
+# The means describe the whole region and its heart, and the maximum keeps what only one slice shows.
+SLICE_SUMMARIES = ("mean", "central mean", "maximum")
 
-_CACHE_LAYOUT = 2  # Raise it whenever what is stored for a stack changes.
+_CACHE_LAYOUT = 3  # Raise it whenever what is stored for a stack changes.
 _STACKS_PER_STORE = 256
 _WIDTHS = "widths"  # The cache entry that holds the width of each layer's features.
 
@@ -27,20 +29,17 @@ class Extracted:
     """The features of stacks of slices.
 
     Attributes:
-      per_stack: for each stack, one row if it has one slice. Otherwise two: its slices' mean and their maximum.
+      per_stack: for each stack, one row if it has one slice. Otherwise a row for each of `SLICE_SUMMARIES`.
       widths: how many columns each of the view's layers gives.
     """
 
     per_stack: list[np.ndarray]
     widths: tuple[int, ...]
 
-    def means(self) -> np.ndarray:
-        """Returns each stack's mean over its slices."""
-        return np.stack([rows[0] for rows in self.per_stack])
-
-    def maxima(self) -> np.ndarray:
-        """Returns each stack's maximum over its slices."""
-        return np.stack([rows[-1] for rows in self.per_stack])
+    def summary(self, name: str = "mean") -> np.ndarray:
+        """Returns one of `SLICE_SUMMARIES` for each stack. Of a single slice, they are all the same."""
+        position = SLICE_SUMMARIES.index(name)
+        return np.stack([rows[position if len(rows) > 1 else 0] for rows in self.per_stack])
 
 
 def extract(encoder: Encoder, view: View, stacks: Sequence[Stack], *, cached: bool) -> Extracted:
@@ -59,7 +58,7 @@ def extract(encoder: Encoder, view: View, stacks: Sequence[Stack], *, cached: bo
             rows = np.array([np.concatenate(layers) for layers in by_layer], np.float32)
             if not np.isfinite(rows).all():
                 raise InputError("The backbone gives features that are not finite.")
-            unsaved[stack.digest] = rows[0] if count == 1 else np.concatenate([rows.mean(0), rows.max(0)])
+            unsaved[stack.digest] = rows[0] if count == 1 else _summaries(rows).ravel()
             bar.update(count)
             if len(unsaved) == _STACKS_PER_STORE or stack is todo[-1]:
                 unsaved[_WIDTHS] = np.array([len(layer) for layer in by_layer[0]])
@@ -68,6 +67,13 @@ def extract(encoder: Encoder, view: View, stacks: Sequence[Stack], *, cached: bo
                 unsaved = {}
     widths = tuple(int(width) for width in known[_WIDTHS])
     return Extracted([known[stack.digest].reshape(-1, sum(widths)) for stack in stacks], widths)
+
+
+def _summaries(per_slice: np.ndarray) -> np.ndarray:
+    """Returns the `SLICE_SUMMARIES` of a stack's features. The central mean is over the middle half of the slices."""
+    count = len(per_slice)
+    central = per_slice[count // 4 : count - count // 4]
+    return np.stack([per_slice.mean(0), central.mean(0), per_slice.max(0)])
 
 
 def cache_key(encoder: Encoder, view: View) -> str | None:

@@ -92,7 +92,7 @@ class FeatureExtractor(TransformerMixin, BaseEstimator):
             raise InputError("There are no images to take features of.")
         if data.stacks:
             log.info("Taking one picture of each case. CaseFeatures takes every slice and sequence.")
-        return np.hstack([view.means() for view in self.extract(pictures_of(data))])
+        return np.hstack([view.summary() for view in self.extract(pictures_of(data))])
 
     def extract(self, stacks: Sequence[Stack]) -> list[Extracted]:
         """Returns the features of stacks of slices, for each of `views`."""

@@ -24,10 +24,12 @@ from ortho_jax.transfer.recipes.recipe import Recipe
 from ortho_jax.transfer.recipes.ridge_solvers import solve_by_columns, solve_by_rows
 
 # Each block is scaled to a total variance of 1, so one grid suits any backbone. The grid for many columns is
-# short, because 200 cases choose badly from a long one.
+# short, because 200 cases choose badly from a long one. The first of each is taken unless another does better.
 STRENGTHS = (0.3, 1.0, 3.0)
-STRENGTHS_FOR_FEW_COLUMNS = (0.01, 0.1, 1.0, 10.0)
+STRENGTHS_FOR_FEW_COLUMNS = (1.0, 0.01, 0.1, 10.0)
 
+_LEAD_NEEDED = 0.5  # By how many standard errors another strength must do better.
+_PULL_TO_EVEN_WEIGHTS = 10  # As a prior with a variance of 1/10 on the differences between the blocks' weights.
 _FEW_COLUMNS = 256
 _LEAST_BLOCK_WEIGHT = 1e-3  # So that cases still get different scores when no block predicts anything.
 
@@ -52,7 +54,8 @@ class BlockRidgeClassifier(RecipeClassifier):
         corners = linalg.helmert(labels.max() + 1).T
         subsets = [*folds.training, np.ones(len(labels), bool)]
         weights = np.array([_balanced_weights(labels, subset) for subset in subsets])
-        model, inner_scores, choices = _fit_blocks(features, self.blocks, corners[labels], weights, folds.fold_of)
+        targets = corners[labels]
+        model, inner_scores, choices = _fit_blocks(features, self.blocks, targets, weights, folds, in_units=False)
         to_classes = fit_discriminant(inner_scores, labels, corners)
         model = dataclasses.replace(
             model, weights=model.weights @ to_classes.weights, intercept=to_classes(model.intercept)
@@ -75,7 +78,7 @@ class BlockRidgeRegressor(RegressorMixin, RecipeEstimator):
         inner = InnerFolds.plan(np.zeros(len(values), int), groups, folds)
         weights = np.vstack([inner.training, np.ones(len(values))])
         targets = values.astype(np.float64)[:, None]
-        self.fit_ = Fit(*_fit_blocks(features, self.blocks, targets, weights, inner.fold_of))
+        self.fit_ = Fit(*_fit_blocks(features, self.blocks, targets, weights, inner, in_units=True))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -116,11 +119,19 @@ def _balanced_weights(labels: np.ndarray, subset: np.ndarray) -> np.ndarray:
 
 
 def _fit_blocks(
-    features: np.ndarray, blocks: Sequence[Block] | None, targets: np.ndarray, weights: np.ndarray, fold_of: np.ndarray
+    features: np.ndarray,
+    blocks: Sequence[Block] | None,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    folds: InnerFolds,
+    *,
+    in_units: bool,
 ) -> tuple[Linear, np.ndarray, dict[str, float]]:
     """Returns the model of the targets, its inner scores and its choices.
 
-    `weights` has a row for each inner fold's training set, and a last one for the whole set.
+    `weights` has a row for each inner fold's training set, and a last one for the whole set. With `in_units`, the
+    scores are scaled to predict the targets. Otherwise they are a weighted mean of the regressions', so that
+    the models of different folds share one scale.
     """
     blocks = blocks or Features.plain(features).blocks
     if (width := sum(block.width for block in blocks)) != features.shape[1]:
@@ -138,8 +149,12 @@ def _fit_blocks(
     candidates = [(span, 1) for span in spans_of(blocks)]
     if len(blocks) > 1:
         candidates.append((slice(None), len(blocks)))
-    regressions = [_best_regression(design[:, span], count, targets, weights, fold_of) for span, count in candidates]
+    regressions = [
+        _best_regression(design[:, span], count, targets, weights, folds.fold_of) for span, count in candidates
+    ]
     shares = _stacking_weights([regression.inner_scores for regression in regressions], targets, weights[-1])
+    if not in_units:
+        shares /= shares.sum()
 
     coefficients = np.zeros((width, targets.shape[1]))
     intercept, inner_scores = typical_target, typical_target
@@ -169,7 +184,7 @@ def _column_scales(centred: np.ndarray, varies: np.ndarray, blocks: Sequence[Blo
 def _best_regression(
     design: np.ndarray, num_blocks: int, targets: np.ndarray, weights: np.ndarray, fold_of: np.ndarray
 ) -> _Regression:
-    """Returns the regression on these columns whose strength gives the least squared error on the inner folds."""
+    """Returns the regression on these columns at the strength that does best on the inner folds."""
     few_columns = design.shape[1] < min(len(design), _FEW_COLUMNS)
     solve = solve_by_columns if few_columns else solve_by_rows
     strengths = np.array(STRENGTHS_FOR_FEW_COLUMNS if few_columns else STRENGTHS)
@@ -179,22 +194,38 @@ def _best_regression(
     shares = weights[-1] / weights[-1].sum()
     lean = shares @ inner_scores
     inner_scores -= lean[:, None]
-    errors = np.square(inner_scores - targets).sum(2) @ shares
-    best = errors.argmin()
+    best = _best_strength(inner_scores, targets, weights[-1])
     coefficients = solutions.coefficients[best]
     offset = shares @ (design @ coefficients) + lean[best]
     agreement = shares @ np.vecdot(inner_scores[best], targets)
     return _Regression(coefficients, offset, inner_scores[best], float(strengths[best]), agreement)
 
 
+def _best_strength(inner_scores: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> int:
+    """Returns the index of the strength with the least squared error, with the first given a head start.
+
+    A greater strength shrinks the scores, which changes no ranking. So each is judged at its best scale.
+    """
+    agreements = np.vecdot(inner_scores, targets) @ weights
+    sizes = np.vecdot(inner_scores, inner_scores) @ weights
+    scales = np.divide(agreements, sizes, out=np.zeros_like(sizes), where=agreements > 0)
+    errors = weights * np.square(scales[:, None, None] * inner_scores - targets).sum(2)
+    excess = errors - errors[0]
+    standard_errors = excess.std(1) / np.sqrt(len(targets))
+    return int(np.argmin(excess.mean(1) + _LEAD_NEEDED * standard_errors))
+
+
 def _stacking_weights(inner_scores: Sequence[np.ndarray], targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Returns the non-negative weights whose sum of the scores has the least squared error (Breiman 1996)."""
-    if len(inner_scores) == 1:
-        return np.ones(1)
-    roots = np.sqrt(weights)[:, None]
+    """Returns the non-negative weights whose sum of the scores has the least squared error (Breiman 1996).
+
+    A few dozen cases of a rare class set them only roughly, so they are pulled a little towards each other.
+    """
+    count, roots = len(inner_scores), np.sqrt(weights)[:, None]
     columns = np.stack([(roots * scores).ravel() for scores in inner_scores], axis=1)
-    shares = optimize.nnls(columns, (roots * targets).ravel())[0] + _LEAST_BLOCK_WEIGHT
-    return shares / min(1.0, shares.sum())  # The regressions are shrunk already, and folds should share one scale.
+    wanted = (roots * targets).ravel()
+    pull = np.sqrt(_PULL_TO_EVEN_WEIGHTS * np.mean(wanted**2)) * (np.eye(count) - 1 / count)
+    shares, _ = optimize.nnls(np.vstack([columns, pull]), np.concatenate([wanted, np.zeros(count)]))
+    return shares + _LEAST_BLOCK_WEIGHT
 
 
 def _credits(regressions: Sequence[_Regression], shares: np.ndarray) -> np.ndarray:
