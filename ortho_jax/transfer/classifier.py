@@ -1,8 +1,6 @@
 """The final classifier: stored without pickle, with all that it needs in one folder."""
 
 import dataclasses
-import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,21 +12,21 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.preparation import Preparation
 from ortho_jax.data.sources import read
-from ortho_jax.data.spelling import text_key
 from ortho_jax.errors import InputError
 from ortho_jax.scoring.decision import Decision
-from ortho_jax.transfer.familiarity import Familiarity
+from ortho_jax.transfer.familiarity import Familiarity, sample_rows
 from ortho_jax.transfer.features.cases import CaseFeatures, Layout
 from ortho_jax.transfer.recipes.blocks import Features
 from ortho_jax.transfer.recipes.linear import Linear
+from ortho_jax.transfer.traces import Traces
 
 if TYPE_CHECKING:  # A classifier of a table needs no JAX.
+    from ortho_jax.backbones.backbone import Backbone
     from ortho_jax.backbones.sources import Source
     from ortho_jax.transfer.features.extractor import FeatureExtractor
 
 CLASSIFIER_NAME = "classifier.safetensors"
-
-_NO_CODES = np.zeros(0, np.uint64)
+FAMILIARITY_NAME = "familiarity.safetensors"  # In the workdir of a training run.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +45,8 @@ class Applied:
     Attributes:
       scores: for each head, the scores that its decision takes.
       unfamiliar: whether a case is unlike the training cases. None if the classifier cannot tell.
-      trained_on: whether its content was among the training cases, of the classifier or of its backbone.
+      trained_on: whether it, or a mirrored, resized or re-saved copy, was among the training cases.
+        That includes the images on which the backbone was trained, if they are unchanged.
       patient_trained_on: whether a training case had the same patient id.
     """
 
@@ -65,8 +64,8 @@ class Classifier:
       preparation: how the training cases were read.
       features: how they became features.
       record: what else the run wanted kept, such as its scores. JSON must be able to hold it.
-      training_cases: hashes of the training cases' content.
-      training_patients: hashes of their patient ids.
+      traces: what lets it recognise its training cases.
+      familiar_features: the features that `familiarity` judges, if they are not those of the heads.
     """
 
     preparation: Preparation
@@ -74,8 +73,8 @@ class Classifier:
     heads: tuple[Head, ...]
     familiarity: Familiarity | None = None
     record: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    training_cases: np.ndarray = dataclasses.field(default_factory=_NO_CODES.copy, repr=False)
-    training_patients: np.ndarray = dataclasses.field(default_factory=_NO_CODES.copy, repr=False)
+    traces: Traces = dataclasses.field(default_factory=Traces, repr=False)
+    familiar_features: CaseFeatures | None = None
 
     @classmethod
     def fitted(
@@ -87,12 +86,8 @@ class Classifier:
         record: Mapping[str, Any] | None = None,
     ) -> Self:
         """Returns the classifier whose `heads` were fitted on `features`, which `reader` made of `data`."""
-        cases = np.unique(data.image_codes())
-        if data.feature_names and len(cases) < 0.99 * len(data):
-            cases = _NO_CODES  # Rows that repeat, such as a few ages, do not identify a case.
-        patients = np.unique(_patient_codes(data)) if data.patients_known else _NO_CODES
         familiarity = Familiarity.fit(features, data.units)
-        return cls(data.preparation, reader, tuple(heads), familiarity, record or {}, cases, patients)
+        return cls(data.preparation, reader, tuple(heads), familiarity, record or {}, Traces.of(data))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -112,14 +107,15 @@ class Classifier:
     def apply(self, data: Dataset) -> Applied:
         """Scores cases from `read`, and checks them against the training cases."""
         features = self.features.transform(data)
-        trained_on = np.isin(data.image_codes(), self.training_cases)
+        judged = self.familiar_features.transform(data) if self.familiar_features else features
+        trained_on = self.traces.same_case(data)
         if self.features.extractor:
             trained_on |= np.isin(data.image_codes(), self.features.extractor.encoder.seen_images)
         return Applied(
             scores=[head.model(features) for head in self.heads],
-            unfamiliar=self.familiarity.unfamiliar(features) if self.familiarity else None,
+            unfamiliar=self.familiarity.unfamiliar(judged) if self.familiarity else None,
             trained_on=trained_on,
-            patient_trained_on=np.isin(_patient_codes(data), self.training_patients) & data.patients_known,
+            patient_trained_on=self.traces.same_patient(data),
         )
 
     def predict(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -139,7 +135,7 @@ class Classifier:
 
     def save(self, folder: Path) -> None:
         """Writes classifier.safetensors, and the backbone's weights beside it if they are not the user's code."""
-        arrays = {"training_cases": self.training_cases, "training_patients": self.training_patients}
+        arrays = self.traces.to_arrays()
         if self.familiarity:
             arrays |= self.familiarity.to_arrays()
         for index, head in enumerate(self.heads):
@@ -182,8 +178,7 @@ def load_classifier(folder: storage.PathLike, module: "Source" = "") -> Classifi
         tuple(heads),
         Familiarity.from_arrays(arrays),
         description["record"],
-        arrays.get("training_cases", _NO_CODES),
-        arrays.get("training_patients", _NO_CODES),
+        Traces.from_arrays(arrays),
     )
 
 
@@ -229,7 +224,29 @@ def _from_training_run(folder: Path, module: str) -> Classifier:
     count = len(backbone.classes)
     head = Head("", Linear(np.eye(count), np.zeros(count)), Decision.most_probable(backbone.classes))
     features = CaseFeatures(FeatureExtractor(backbone, pooling="logits"), layout=Layout())
-    return Classifier(Preparation.from_json(backbone.reading or _released_reading(folder)), features, (head,))
+    classifier = Classifier(Preparation.from_json(backbone.reading or _released_reading(folder)), features, (head,))
+    if not (folder / FAMILIARITY_NAME).is_file():
+        return classifier
+    arrays, description = storage.read_arrays(folder / FAMILIARITY_NAME)
+    if not backbone.matches(description):  # The run has been trained further since.
+        return classifier
+    return dataclasses.replace(
+        classifier, familiarity=Familiarity.from_arrays(arrays), familiar_features=_early_features(backbone)
+    )
+
+
+def save_familiarity(folder: Path, backbone: "Backbone", training: Dataset) -> None:
+    """Stores what a trained network's training cases look like, so that its predictions mark unfamiliar ones."""
+    sample = training.take(sample_rows(len(training)))
+    familiarity = Familiarity.fit(_early_features(backbone).transform(sample), sample.units)
+    storage.write_arrays(folder / FAMILIARITY_NAME, familiarity.to_arrays(), {"digest": backbone.digest})
+
+
+def _early_features(backbone: "Backbone") -> CaseFeatures:
+    """Returns a network's early maps of each case's picture. Its last layers have learnt to ignore what differs."""
+    from ortho_jax.transfer.features.extractor import FeatureExtractor
+
+    return CaseFeatures(FeatureExtractor(backbone, pooling="early"), layout=Layout())
 
 
 def _released_reading(folder: Path) -> dict[str, Any]:
@@ -237,9 +254,3 @@ def _released_reading(folder: Path) -> dict[str, Any]:
     fields = storage.read_json(folder / "config.json")["config"]["data"] if (folder / "config.json").is_file() else {}
     options = {name: fields[name] for name in ("modality", "window", "magnification") if name in fields}
     return {"options": options, "regions": False}
-
-
-def _patient_codes(data: Dataset) -> np.ndarray:
-    """Returns a 64-bit hash of each case's patient id, whatever its letter case or leading zeros."""
-    keys = [re.sub(r"^0+(?=\d+$)", "", text_key(patient)) for patient in data.patients.tolist()]
-    return np.array([int(hashlib.sha256(key.encode()).hexdigest()[:16], 16) for key in keys], np.uint64)

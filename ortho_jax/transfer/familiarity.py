@@ -53,8 +53,7 @@ class Familiarity:
     @classmethod
     def fit(cls, features: Features, units: np.ndarray) -> Self:
         """Learns from the training cases. The limits come from the distances of patients who were left out."""
-        rng = np.random.default_rng(0)
-        sample = rng.permutation(len(features))[:_MOST_CASES]
+        sample = sample_rows(len(features))
         folds = np.unique(units[sample], return_inverse=True)[1] % _NUM_FOLDS
         clouds = []
         for block, columns in features.by_block():
@@ -91,6 +90,11 @@ class Familiarity:
         while f"{(prefix := f'familiarity/{len(clouds)}/')}centre" in arrays:
             clouds.append(_Cloud(*(arrays[prefix + field.name] for field in dataclasses.fields(_Cloud))))
         return cls(tuple(clouds)) if clouds else None
+
+
+def sample_rows(count: int) -> np.ndarray:
+    """Returns the positions of as many training cases as their shape needs."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_CASES])
 
 
 def _cloud(values: np.ndarray, variance_floor: float) -> _Cloud:

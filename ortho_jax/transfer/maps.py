@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import ndimage
 from skimage import transform
 
 from ortho_jax.data import pixels
@@ -80,7 +81,7 @@ def _by_gradients(
         actual, blank = ([output[row : row + 1] for output in outputs] for row in (2 * index, 2 * index + 1))
         parts = map(_as_grid, _contributions(actual, blank, own_weights, view))
         resized = [transform.resize(part, (_FINEST_GRID,) * 2, order=1) * part.size for part in parts]
-        grids.append(np.sum(resized, axis=0))
+        grids.append(ndimage.gaussian_filter(np.sum(resized, axis=0), sigma=0.7))
     return grids
 
 
@@ -90,7 +91,12 @@ def _contributions(actual: list[jax.Array], blank: list[jax.Array], weights: jax
         return jnp.concatenate(pool(outputs, view), axis=1)[0] @ weights
 
     gradients = jax.grad(score)(actual)
-    products = [(own - base)[0] * gradient[0] for own, base, gradient in zip(actual, blank, gradients, strict=True)]
+    products = []
+    for own, base, gradient in zip(actual, blank, gradients, strict=True):
+        change = own - base
+        # What all positions share points nowhere, and would only draw the square of the central mean.
+        change -= change.mean(range(1, own.ndim - 1), keepdims=True)
+        products.append((change * gradient)[0])
     # The square root of a silent map has no finite gradient, but such a map adds nothing.
     return [jnp.where(jnp.isfinite(product), product, 0).sum(-1) for product in products]
 

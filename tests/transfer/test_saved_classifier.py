@@ -1,17 +1,20 @@
 """What a saved classifier keeps, and what it notices about new cases."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import TINY, assert_close
 from transfer_support import Signed, quadrants, random_images, whole_cases
 
 from ortho_jax import InputError, storage
+from ortho_jax.backbones import load_backbone
 from ortho_jax.data import read
 from ortho_jax.data.sources import read_images
 from ortho_jax.scoring.decision import Decision
-from ortho_jax.transfer.classifier import Classifier, Head, load_classifier
+from ortho_jax.transfer.classifier import Classifier, Head, load_classifier, save_familiarity
 from ortho_jax.transfer.familiarity import Familiarity
 from ortho_jax.transfer.features import CaseFeatures, FeatureExtractor
 from ortho_jax.transfer.maps import evidence_maps
@@ -77,11 +80,11 @@ def test_training_cases_and_patients_are_noticed():
     def cases(images, patients):
         return dataclasses.replace(read_images(images), patients=np.array(patients), patients_known=True)
 
-    images = random_images(42, 8, 8)
+    images = ndimage.gaussian_filter(random_images(42, 32, 32), (0, 1, 1))
     classifier = fitted(Signed(), cases(images[:40], [f"{index:03d}" for index in range(40)]))
-    applied = classifier.apply(cases(images[39:], ["x", "7", "70"]))
-    assert applied.trained_on.tolist() == [True, False, False]
-    assert applied.patient_trained_on.tolist() == [False, True, False]
+    applied = classifier.apply(cases([*images[39:], images[5, :, ::-1]], ["x", "7", "70", "y"]))
+    assert applied.trained_on.tolist() == [True, False, False, True]
+    assert applied.patient_trained_on.tolist() == [False, True, False, False]
 
 
 def test_a_training_run_is_a_classifier(trained_run):
@@ -91,6 +94,15 @@ def test_a_training_run_is_a_classifier(trained_run):
     assert classifier.classes == ("0", "1", "2")
     assert_close(classifier.predict(data.take(tested["index"]))[1], tested["probabilities"], 1e-4)
     assert np.flatnonzero(~classifier.apply(data).trained_on).tolist() == sorted(tested["index"])
+
+
+def test_a_training_run_marks_unfamiliar_pictures(trained_run, tmp_path):
+    shutil.copy(trained_run / "export.safetensors", tmp_path)
+    digits = read("digits:012")
+    save_familiarity(tmp_path, load_backbone(tmp_path, TINY), digits.take(np.arange(0, len(digits), 2)))
+    classifier = load_classifier(tmp_path, TINY)
+    assert classifier.apply(digits).unfamiliar[1::2].mean() < 0.03
+    assert classifier.apply(read_images(random_images(20, 8, 8))).unfamiliar.mean() > 0.7
 
 
 def test_other_pictures_are_unfamiliar_and_more_of_the_same_are_not(backbones):
