@@ -29,6 +29,7 @@ from ortho_jax.transfer.recipes import (
     InnerFolds,
     StandardizedClassifier,
     TwoSvmClassifier,
+    hinge_dual,
     ridge_solvers,
     svm,
 )
@@ -204,6 +205,18 @@ def test_the_private_liblinear_binding_is_linear_svc_bit_for_bit(options):
     ours = fit_svm(features, labels, 0.05, sparse="penalty" in options)
     theirs = LinearSVC(C=0.05, random_state=0, **options).fit(features, labels)
     np.testing.assert_array_equal(np.c_[ours.weights.T, ours.intercept], np.c_[theirs.coef_, theirs.intercept_])
+
+
+@given(st.integers(0, 99), st.integers(2, 3), st.sampled_from([0.1, 1.0]), st.booleans())
+def test_the_dual_path_reaches_linear_svcs_optimum(seed, num_classes, scale, repeated):
+    labels = np.arange(30) % num_classes
+    features = scale * (noise(30, 40, seed=seed) + 0.5 + 0.2 * labels[:, None])
+    if repeated:
+        features[[1, 6]] = features[0]  # With another label, and with the same.
+    for c, ours in zip((0.02, 0.1, 3), hinge_dual.dual_path(features, labels, (0.02, 0.1, 3)), strict=True):
+        theirs = LinearSVC(C=c, loss="hinge", tol=1e-7, max_iter=10**6, random_state=0).fit(features, labels)
+        scores = ours(features)
+        assert_close(scores[:, 1] if num_classes == 2 else scores, theirs.decision_function(features), 2e-3)
 
 
 def test_selection_that_keeps_nothing_predicts_the_largest_class():

@@ -1,7 +1,7 @@
 """The recipes of Chan 2023, section 3.2.3, with every choice made on inner folds.
 
 Features are divided by their standard deviation. An L1-penalised squared-hinge SVM selects some,
-and an L2-penalised hinge SVM classifies. Both use the solvers of scikit-learn's `LinearSVC`.
+and an L2-penalised hinge SVM classifies. Both are the models of scikit-learn's `LinearSVC`.
 """
 
 import dataclasses
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ortho_jax.errors import InputError
 from ortho_jax.transfer.recipes.base import Fit, InnerFolds, RecipeClassifier
+from ortho_jax.transfer.recipes.hinge_dual import dual_path
 from ortho_jax.transfer.recipes.liblinear import fit_svm
 from ortho_jax.transfer.recipes.linear import Linear, column_means, fill_blanks, standard_deviations
 from ortho_jax.transfer.recipes.recipe import Recipe
@@ -20,6 +21,7 @@ from ortho_jax.transfer.recipes.recipe import Recipe
 C_GRID = tuple(np.linspace(0.02, 0.10, 17).round(3).tolist())
 
 _FIRST_CANDIDATES = 64
+_MOST_ROWS_FOR_DUAL = 5000
 
 
 class TwoSvmClassifier(RecipeClassifier):
@@ -162,6 +164,9 @@ def _hinge_path(features: np.ndarray, labels: np.ndarray, kept: np.ndarray, grid
     """Yields the L2 hinge SVM on the kept features at each C. With none kept, the commonest class wins."""
     signs = _signs(labels)
     selected = np.ascontiguousarray(features[:, kept])
+    if len(selected) <= min(selected.shape[1], _MOST_ROWS_FOR_DUAL):
+        yield from (_expanded(model, kept) for model in dual_path(selected, labels, grid))
+        return
     model = Linear(np.zeros((selected.shape[1], signs.shape[1])), signs.mean(0))
     settled = not kept.any()
     for c in grid:
