@@ -45,11 +45,19 @@ def result(assessment: Assessment, setting: str) -> str:
         positives = f"the cases labelled {assessment.focus_name}"
         sentences.append(f"It found {found:.0%} of {positives} and cleared {cleared:.0%} of the others.")
     low, high = scores.intervals[main]
-    verdict = "which is better than chance" if low > _CHANCE[main] else "so it is not shown to be better than chance"
+    verdict = (
+        "which is better than chance" if beats_chance(assessment) else "so it is not shown to be better than chance"
+    )
     sentences.append(
         f"On new cases like these, expect {_PHRASES[main]} between {low:.2f} and {high:.2f} (95% interval), {verdict}."
     )
     return " ".join(sentences)
+
+
+def beats_chance(assessment: Assessment) -> bool:
+    """Returns whether the main metric's whole interval lies above chance."""
+    main, bounds = assessment.main_metric, assessment.per_case.intervals
+    return main in bounds and bounds[main][0] > _CHANCE[main]
 
 
 def shortcut_alerts(shortcuts: Mapping[str, Shortcut], data: Dataset) -> list[Block]:

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ortho_jax.errors import listing
 from ortho_jax.reports import galleries, score_figures, sentences
 from ortho_jax.reports import score_tables as tables
 from ortho_jax.reports.methods import methods
 from ortho_jax.reports.page import Alert, Block, SideBySide, Table, write_page
+from ortho_jax.scoring.intervals import Scores
 from ortho_jax.transfer import audit
 from ortho_jax.transfer.run import TransferResult
 
@@ -56,38 +59,52 @@ def _opening(result: TransferResult) -> list[Block]:
         verdict += f" On {len(test)} held-out test cases it was {value}."
     caveats = sentences.caveats(result.data, main)
     caveats.append("The result holds for cases gathered as these were; another site or scanner needs its own test.")
-    alerts = [*sentences.shortcut_alerts(result.shortcuts, result.data), *_site_alerts(result)]
+    alerts = [
+        *sentences.shortcut_alerts(result.shortcuts, result.data),
+        *_site_alerts(result),
+        *_sensitivity_alerts(result),
+    ]
     return [verdict, *alerts, " ".join(caveats)]
 
 
 def _site_alerts(result: TransferResult) -> list[Block]:
     """Names the sites at which a model of the other sites does clearly worse than the cross-validation."""
-    metric, weak = tables.key_metrics(result.main)[0], []
-    overall = result.main.per_case
-    for site, own in result.sites.items():
-        # A site may hold a single class, which leaves only its accuracy defined.
-        name = metric if own and metric in own.per_case.values else "accuracy"
-        if own and name in overall.values and name in own.per_case.values:  # noqa: SIM102
-            if own.per_case.intervals[name][1] < overall.values[name]:
-                weak.append(f"{site} ({tables.TITLES[name]} {own.per_case.values[name]:.2f})")
-    if weak:
-        return [Alert(f"The model does worse at a site that it was not trained on: {listing(weak)}.")]
     if result.sites and not any(result.sites.values()):
         return [Alert("No site could be left out, because the other sites then lack a class.")]
+    overall, weak = result.main.per_case.values, []
+    for site, own in result.sites.items():
+        scores = own.per_case if own else Scores({}, {})
+        # A site may hold a single class, which leaves only its accuracy defined.
+        metric = result.main.main_metric if result.main.main_metric in scores.values else "accuracy"
+        if metric in scores.values and metric in overall and scores.intervals[metric][1] < overall[metric]:
+            weak.append(f"{site} ({tables.TITLES[metric]} {scores.values[metric]:.2f})")
+    if weak and sentences.beats_chance(result.main):
+        return [Alert(f"The model does worse at a site that it was not trained on: {listing(weak)}.")]
     return []
 
 
+def _sensitivity_alerts(result: TransferResult) -> list[Block]:
+    """Names the classes with too few cases to fix a threshold for the sensitivity that was asked for."""
+    if not (wanted := result.settings.sensitivity):
+        return []
+    counts = result.main.class_counts()
+    names = result.main.findings or [result.main.focus_name]
+    # Even a threshold under all of n cases lets a new one through with the chance 1 / (n + 1).
+    few = [name for name in names if counts[name] / (counts[name] + 1) < wanted]
+    text = f"There are too few cases of {listing(few)} to fix a threshold for a sensitivity of {wanted:g}."
+    return [Alert(text)] if few else []
+
+
 def _scores(result: TransferResult) -> list[Block]:
-    main = result.main
-    rule = sentences.rule(main, result.thresholds)
-    if result.settings.sensitivity:
-        rule.append(
-            f"That is the saved classifier's threshold, for a sensitivity of {result.settings.sensitivity:g}. Each "
-            "fold fixed its own, which predictions.csv shows."
-        )
-    elif main.focus_name and main.targets.positive is None:
-        rule.append(f"Sensitivity refers to {main.focus_name}; the flag --positive chooses the class.")
-    return [tables.overall_table(main), *tables.class_table(main), *([" ".join(map(str, rule))] if rule else [])]
+    main, wanted = result.main, result.settings.sensitivity
+    parts = [str(sentence) for sentence in sentences.rule(main, result.thresholds)]
+    if wanted:
+        parts.append(f"That is fixed for a sensitivity of {wanted:g}.")
+    if any(cases.thresholds is not None and np.ptp(cases.thresholds, axis=0).any() for cases in main.outcomes):
+        parts.append("It holds for the saved classifier; each fold had its own threshold, shown in predictions.csv.")
+    if main.focus_name and main.targets.positive is None:
+        parts.append(f"Sensitivity refers to {main.focus_name}; the flag --positive chooses the class.")
+    return [tables.overall_table(main), *tables.class_table(main), *([" ".join(parts)] if parts else [])]
 
 
 def _test_set(result: TransferResult, folder: Path) -> list[Block]:

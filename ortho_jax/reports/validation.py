@@ -62,7 +62,8 @@ def _opening(validation: Validation) -> list[Block]:
     if not assessment:
         return [*sentences.rule(validation.predictions, validation.thresholds), *_novelty(validation)]
     scored = validation.data.take(validation.scored)
-    verdict = sentences.result(assessment, f"On {len(scored)} cases that it was not trained on")
+    new = " that it was not trained on" if validation.remembers and not validation.same_ids else ""
+    verdict = sentences.result(assessment, f"On {len(scored):,} cases{new}")
     if (earlier := validation.record.get("metrics", {}).get(assessment.main_metric)) is not None:
         verdict += f" Cross-validation on {validation.record['name']} had given {earlier:.2f}."
     caveats = " ".join(sentences.caveats(scored, assessment))
@@ -82,6 +83,8 @@ def _novelty(validation: Validation) -> list[Block]:
         classes = listing(validation.data.classes)
         text = f"{validation.foreign_labels} cases are not scored, because their labels are not among {classes}."
         blocks.append(Alert(f"{text} If those are other names for the same classes, rename them with --classes."))
+    if validation.assessment and not validation.remembers:
+        blocks.append(Alert("This model cannot recognise its training cases. If any are here, the score runs high."))
     if validation.same_ids:
         blocks.append(
             Alert(

@@ -12,6 +12,7 @@ import numpy as np
 import scipy  # It loads each submodule on first use, and a plain prediction needs few.
 
 _LOG_SLOPE_RANGE = (-3.0, 5.0)  # The lowest keeps the order of the cases visible in printed probabilities.
+_ROUNDING_NOISE = 1e-9
 
 
 def decide(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -90,7 +91,12 @@ class Decision:
 
 
 def fit_decisions(
-    scores: Sequence[np.ndarray], labels: Sequence[np.ndarray], classes: Sequence[str], mix: np.ndarray
+    scores: Sequence[np.ndarray],
+    labels: Sequence[np.ndarray],
+    classes: Sequence[str],
+    mix: np.ndarray,
+    *,
+    balanced: bool = True,
 ) -> list[Decision]:
     """Calibrates one model, or the models of all folds, without changing which class has the highest score.
 
@@ -103,25 +109,35 @@ def fit_decisions(
         class, or one column that rises with ordered classes.
       labels: for each model, those cases' indices into `classes`.
       classes: the names.
-      mix: the probabilities of a case whose scores tie, which are also the thresholds.
+      mix: each class's share of all the cases.
+      balanced: whether the scores already weigh the classes equally. The thresholds are then `mix`.
     """
-    maps = [_to_common_scale(own, own_labels, len(classes)) for own, own_labels in zip(scores, labels, strict=True)]
-    scaled = [own @ weights + intercept for own, (weights, intercept) in zip(scores, maps, strict=True)]
+    maps, scaled = [], []
+    for own, own_labels in zip(scores, labels, strict=True):
+        weights, offset = _class_scores(own, own_labels, len(classes))
+        if not balanced:  # Its lean towards the larger class is taken out of the probabilities.
+            offset = -np.average(own @ weights, axis=0, weights=1 / np.bincount(own_labels)[own_labels])
+        size = float(np.sqrt(np.mean((own @ weights + offset) ** 2)))
+        factor = 1 / size if size > _ROUNDING_NOISE else 0.0
+        maps.append((factor * weights, factor * offset))
+        scaled.append(factor * (own @ weights + offset))
     slope = _fit_slope(np.concatenate(scaled), np.concatenate(labels), np.log(mix), repeats=len(scores))
-    return [Decision(tuple(classes), slope * weights, slope * offset + np.log(mix), mix) for weights, offset in maps]
+    decisions = []
+    for weights, offset in maps:
+        intercept = slope * offset + np.log(mix)
+        thresholds = mix if balanced else scipy.special.softmax(intercept)
+        decisions.append(Decision(tuple(classes), slope * weights, intercept, thresholds))
+    return decisions
 
 
-def _to_common_scale(scores: np.ndarray, labels: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the weights and intercept that give a score to each class, with a mean square of 1."""
+def _class_scores(scores: np.ndarray, labels: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the weights and the offset that give each class a score, with a mean near zero."""
     if scores.shape[1] == num_classes:
-        weights, intercept = np.eye(num_classes) - 1 / num_classes, np.zeros(num_classes)
-    else:
-        # The grade whose typical score is nearest wins. Those typical scores lie on a rising line.
-        step = max(0.0, np.polyfit(labels, scores[:, 0], 1)[0])
-        grades = np.arange(num_classes) - labels.mean()
-        weights, intercept = grades[None], -grades * (scores.mean() + step * grades / 2)
-    size = float(np.sqrt(np.mean((scores @ weights + intercept) ** 2))) or 1.0
-    return weights / size, intercept / size
+        return np.eye(num_classes) - 1 / num_classes, np.zeros(num_classes)
+    # The grade whose typical score is nearest wins. Those typical scores lie on a rising line.
+    step = max(0.0, np.polyfit(labels, scores[:, 0], 1)[0])
+    grades = np.arange(num_classes) - labels.mean()
+    return grades[None], -grades * (scores.mean() + step * grades / 2)
 
 
 def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, repeats: int) -> float:

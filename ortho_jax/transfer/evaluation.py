@@ -188,9 +188,9 @@ def fit_models(
         return [Model(fit, Decision.continuous(), own) for fit, own in zip(fits, rows, strict=True)]
     # A fold rich in a class leaves its training set poor in it. Unless all folds assume one mix of classes,
     # their pooled probabilities rank the wrong way.
-    sizes = np.bincount(targets.labels[known]) if recipe.balanced else np.ones(len(targets.classes))
-    labels = [targets.labels[own] for own in rows]
-    decisions = fit_decisions([fit.inner_scores for fit in fits], labels, targets.classes, sizes / sizes.sum())
+    mix = np.bincount(targets.labels[known]) / known.sum()
+    scores, labels = [fit.inner_scores for fit in fits], [targets.labels[own] for own in rows]
+    decisions = fit_decisions(scores, labels, targets.classes, mix, balanced=recipe.balanced or kind == "numbers")
     if targets.sensitivity is not None and targets.positive is not None:
         decisions = [
             decision.at_sensitivity(targets.sensitivity, targets.positive, fit.inner_scores[own == targets.positive])

@@ -38,7 +38,9 @@ class Validation:
       unfamiliar: which cases are unlike the training set, or None if the model cannot tell.
       trained_on: which cases, or their patients, the model was trained on.
       foreign_labels: how many cases have a label that is none of the model's classes.
-      same_ids: whether every case has a training patient's id. They are then scored, as ids may be reused.
+      same_ids: whether every case has a training patient's id, but none a training image. They are then scored,
+        as two sources may number their patients alike.
+      remembers: whether the model can recognise its training cases at all.
       record: what was stored with the classifier, such as its cross-validated scores.
     """
 
@@ -54,16 +56,16 @@ class Validation:
     trained_on: np.ndarray
     foreign_labels: int = 0
     same_ids: bool = False
+    remembers: bool = True
     unfamiliar: np.ndarray | None = None
     record: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def table(self) -> prediction_table.Columns:
         """Returns the columns of predictions.csv."""
         columns = prediction_table.unscored_table(self.data, self.predictions)
-        columns["unfamiliar"] = (
-            [""] * len(self.data) if self.unfamiliar is None else self.unfamiliar.astype(int).tolist()
-        )
-        columns["trained_on"] = self.trained_on.astype(int).tolist()
+        blank = [""] * len(self.data)
+        columns["unfamiliar"] = blank if self.unfamiliar is None else self.unfamiliar.astype(int).tolist()
+        columns["trained_on"] = [1 if met else 0 if self.remembers else "" for met in self.trained_on]
         if self.predictions.known():
             columns |= prediction_table.scored_table(self.data, self.predictions)
             columns["scored"] = np.isin(np.arange(len(self.data)), self.scored).astype(int).tolist()
@@ -111,7 +113,7 @@ def validate(
     applied = classifier.apply(data)
     trained_on = np.isin(data.units, data.units[applied.trained_on])
     with_known_id = np.isin(data.units, data.units[applied.patient_trained_on])
-    same_ids = bool(with_known_id.all() and not trained_on.all())
+    same_ids = bool(with_known_id.all() and not trained_on.any())
     if not same_ids:
         trained_on |= with_known_id
     validation = assess_scores(name, data, targets, decisions, applied.scores, trained_on, subgroups)
@@ -126,6 +128,7 @@ def validate(
         unfamiliar=unfamiliar,
         foreign_labels=foreign_labels,
         same_ids=same_ids,
+        remembers=_remembers(classifier),
         record=record,
     )
 
@@ -160,6 +163,14 @@ def assess_scores(
     thresholds = results_file.thresholds_by_name(decisions, targets.findings)
     examples = choose_examples(data, predictions, scored) if assessment else []
     return Validation(name, data, predictions, scored, assessment, thresholds, shortcuts, parts, examples, trained_on)
+
+
+def _remembers(classifier: Classifier) -> bool:
+    """Returns whether a classifier, or the training run that it wraps, holds hashes of its training cases."""
+    extractor = classifier.features.extractor
+    if extractor and extractor.pooling == "logits":
+        return len(extractor.encoder.seen_images) > 0
+    return len(classifier.training_cases) > 0
 
 
 def _in_terms_of(data: Dataset, decisions: Sequence[Decision], outcome: str) -> tuple[Dataset, int]:

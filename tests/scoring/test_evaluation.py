@@ -88,6 +88,11 @@ def test_other_classifiers_learn(recipe):
     assert evaluate(features, labels, recipe=recipe, num_folds=3).metrics["accuracy"] > 0.9
 
 
+def test_features_that_never_vary_score_exactly_chance():
+    metrics = evaluate(np.ones((30, 4)), [0, 1] * 15).metrics
+    assert metrics["auc"] == metrics["balanced_accuracy"] == 0.5
+
+
 def test_a_stable_model_keeps_the_interval_of_a_fixed_one():
     labels = np.arange(500) % 2
     result = evaluate(noise(500, 3) + labels[:, None], labels)

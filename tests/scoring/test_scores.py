@@ -134,8 +134,9 @@ def test_calibration_keeps_the_class_of_the_highest_score(seed, count):
     rng, labels = np.random.default_rng(seed), np.arange(50) % count
     scores, mix = rng.normal(np.eye(count)[labels]), rng.dirichlet(np.ones(count))
     (fitted,) = fit_decisions([scores], [labels], "abcde"[:count], mix)
+    (leaning,) = fit_decisions([scores], [labels], "abcde"[:count], mix, balanced=False)
     stored = Decision.released("abcde"[:count], 3 * np.eye(count), rng.normal(size=count))
-    for decision in (fitted, stored, Decision.from_json(fitted.to_json())):
+    for decision in (fitted, leaning, stored, Decision.from_json(fitted.to_json())):
         np.testing.assert_array_equal(decision.predict(scores), scores.argmax(1))
 
 
