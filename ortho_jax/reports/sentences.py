@@ -78,7 +78,7 @@ def shortcut_alerts(shortcuts: Mapping[str, Shortcut], data: Dataset) -> list[Bl
 def caveats(data: Dataset, assessment: Assessment) -> list[str]:
     """Returns sentences on what the cases themselves leave uncertain."""
     sentences = []
-    if not data.patients_known:
+    if data.lacks_patients:
         sentences.append("No patient ids were given: if some patient has several cases, the result may run high.")
     if few := [name for name, count in assessment.class_counts().items() if count < _FEW_CASES]:
         sentences.append(f"There are fewer than {_FEW_CASES} cases of {listing(few)}.")

@@ -14,7 +14,6 @@ from ortho_jax.transfer import audit
 from ortho_jax.transfer.run import TransferResult
 
 _CHOICES = {"c_selection": "C of the selecting SVM", "c_classifier": "C of the classifying SVM"}
-_INPUTS = {"both": "Images and covariates", "images": "Images alone", "covariates": "Covariates alone"}
 
 
 def write_report(result: TransferResult, workdir: Path) -> None:
@@ -123,8 +122,10 @@ def _test_set(result: TransferResult, folder: Path) -> list[Block]:
 def _inputs(result: TransferResult) -> list[Block]:
     if not result.inputs:
         return []
+    source = "Features" if result.data.feature_names else "Images"
+    titles = {"both": f"{source} and covariates", "images": f"{source} alone", "covariates": "Covariates alone"}
     return [
-        tables.paired_table("Input", {_INPUTS[name]: own for name, own in result.inputs.items()}),
+        tables.paired_table("Input", {titles[name]: own for name, own in result.inputs.items()}),
         f"The covariates are {listing(result.settings.covariates, 100)}. The saved classifier uses both inputs.",
     ]
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ortho_jax import storage
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read
+from ortho_jax.data.spelling import column_key
 from ortho_jax.errors import InputError, choose
 from ortho_jax.scoring.assessment import Assessment
 from ortho_jax.scoring.shortcuts import Shortcut
@@ -115,7 +116,7 @@ def run_transfer(
     with open_workdir(workdir, "transfer", _OUTPUTS, overwrite=overwrite) as opened:
         everything = read(settings.data, settings.options, limit=MAX_EXAMPLES)
         _check(settings, everything)
-        result = _transfer(settings, everything)
+        result = _transfer(settings, _without_features(everything, settings.covariates))
         with opened.staged() as folder:
             result.classifier.save(folder)
             table = prediction_table.scored_table(result.data, result.main, result.main.folds)
@@ -140,6 +141,18 @@ def _check(settings: Settings, data: Dataset) -> None:
         raise InputError(f"--audit takes plain classes, not {data.outcome}.")
     if data.feature_names and settings.backbones:
         raise InputError("The data is a table of ready-made features, so it takes no backbone.")
+
+
+def _without_features(data: Dataset, covariates: Sequence[str]) -> Dataset:
+    """Returns a table of features without the columns that are covariates, so that none counts twice."""
+    taken = {column_key(name) for name in covariates}
+    kept = [index for index, name in enumerate(data.feature_names) if column_key(name) not in taken]
+    if len(kept) == len(data.feature_names):
+        return data
+    if not kept:
+        raise InputError("--covariates names every feature of the table. Leave out the flag to use them all.")
+    names = tuple(data.feature_names[index] for index in kept)
+    return dataclasses.replace(data, features=data.features[:, kept], feature_names=names)
 
 
 def _feature_readers(settings: Settings, data: Dataset) -> dict[str, CaseFeatures]:

@@ -270,3 +270,13 @@ def test_near_copies_share_a_fold_and_are_shown(transfer, tmp_path):
     assert [row["path"] for row in copies] == ["0_2.png", "0_7.png"] and copies[0]["fold"] == copies[1]["fold"]
     report = (tmp_path / "out/report.html").read_text()
     assert "row 4, labelled a" in report and "row 9, labelled b" in report
+
+
+def test_a_tables_covariate_is_no_longer_one_of_its_features(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    texture = [f"{value:.3f}" if index % 7 else "" for index, value in enumerate(rng.normal(size=60))]
+    table = write_table(tmp_path / "f.csv", texture=texture, Age=rng.normal(50 + 20 * labels, 5), label=labels)
+    assert main(["transfer", f"--data={table}", "--covariates=age", "--audit", f"--workdir={tmp_path / 'out'}"]) == 0
+    inputs = storage.read_json(tmp_path / "out/results.json")["inputs"]
+    assert inputs["images"]["metrics"]["auc"] < 0.7 < 0.95 < inputs["both"]["metrics"]["auc"]
+    assert predict(tmp_path, table)[0]["num_trained_on"] == 60
