@@ -170,7 +170,7 @@ def _remembers(classifier: Classifier) -> bool:
     extractor = classifier.features.extractor
     if extractor and extractor.pooling == "logits":
         return len(extractor.encoder.seen_images) > 0
-    return len(classifier.training_cases) > 0
+    return len(classifier.traces.cases) > 0
 
 
 def _in_terms_of(data: Dataset, decisions: Sequence[Decision], outcome: str) -> tuple[Dataset, int]:
