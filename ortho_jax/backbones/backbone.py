@@ -15,7 +15,6 @@ import numpy as np
 from flax import traverse_util
 
 from ortho_jax import models, storage
-from ortho_jax.backbones.encoder import MAX_IMAGE_SIZE as MAX_IMAGE_SIZE
 from ortho_jax.backbones.encoder import Encoder, checked_size
 from ortho_jax.errors import InputError, listing
 from ortho_jax.models.alexnet import AlexNet

@@ -1,7 +1,6 @@
 """Pre-train or fine-tune a network, with or without the orthogonal penalty."""
 
 import argparse
-from typing import Any
 
 from ortho_jax.cli import flags
 
@@ -15,11 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     """Runs the command."""
     from ortho_jax import training
-
-    def write_test_report(*arguments: Any) -> dict[str, Any]:
-        from ortho_jax.reports import validation  # Late, so that it does not delay the first step.
-
-        return validation.write_test_report(*arguments)
+    from ortho_jax.reports.training import write_report
 
     config = training.load_config(arguments.config, arguments.overrides)
     if arguments.distributed:
@@ -27,6 +22,6 @@ def run(arguments: argparse.Namespace) -> None:
 
         join_hosts()
     workdir = flags.workdir(arguments)
-    metrics = training.train(config, workdir, report=write_test_report)
+    metrics = training.train(config, workdir, report=write_report)
     print(f"Test accuracy {metrics['test_accuracy']:.4f}, with the model of epoch {metrics['best_epoch']}.")
     print(f"Report: {workdir / 'report.html'}")

@@ -21,7 +21,7 @@ from ortho_jax.studies.inputs import NotRun, StudyData, given_weights
 from ortho_jax.training.checkpoints import saved_epochs
 from ortho_jax.training.config import completed, read_options
 from ortho_jax.training.overrides import differences, override, storable
-from ortho_jax.transfer.texture import TEXTURES
+from ortho_jax.transfer.features.texture import TEXTURES
 
 log = logging.getLogger(__name__)
 

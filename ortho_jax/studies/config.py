@@ -12,8 +12,8 @@ from ortho_jax.errors import InputError, choose, listing
 from ortho_jax.models import MODELS
 from ortho_jax.training.config import default_config, resolve
 from ortho_jax.training.overrides import override
+from ortho_jax.transfer.features.texture import TEXTURES
 from ortho_jax.transfer.recipes import RECIPES
-from ortho_jax.transfer.texture import TEXTURES
 
 log = logging.getLogger(__name__)
 

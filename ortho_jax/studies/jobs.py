@@ -24,9 +24,9 @@ from ortho_jax.training.loop import train
 from ortho_jax.training.overrides import override
 from ortho_jax.transfer.evaluation import cross_validate
 from ortho_jax.transfer.features import CaseFeatures, FeatureExtractor, extractor_for, unseen_by
+from ortho_jax.transfer.features.texture import texture_features
 from ortho_jax.transfer.recipes import RECIPES, Features
 from ortho_jax.transfer.targets import plan_folds, targets_of
-from ortho_jax.transfer.texture import texture_features
 
 Result = dict[str, Any]
 

@@ -1,20 +1,17 @@
 """The training loop: resumes, trains, picks the best model, tests it and exports it."""
 
 import contextlib
-import dataclasses
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax
 from tqdm.auto import tqdm
 
 from ortho_jax import storage
-from ortho_jax.backbones.export import EXPORT_NAME, save_backbone
+from ortho_jax.backbones.export import EXPORT_NAME
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.sources import read
 from ortho_jax.errors import InputError
@@ -24,6 +21,7 @@ from ortho_jax.training.checkpoints import Checkpoints
 from ortho_jax.training.config import read_options, resolve
 from ortho_jax.training.devices import is_lead_host, to_host, wait_for_all_hosts
 from ortho_jax.training.overrides import storable
+from ortho_jax.training.results import FinishedRun, Report, exported, write_results
 from ortho_jax.training.trainer import Trainer
 from ortho_jax.workdir import Workdir, open_workdir
 
@@ -32,9 +30,6 @@ log = logging.getLogger(__name__)
 _OUTPUTS = ("config.json", "checkpoints", "metrics.jsonl", EXPORT_NAME, "test_predictions.safetensors", "results.json")
 _REPORT_OUTPUTS = ("predictions.csv", "report.html")
 _STEPS_BETWEEN_CHECKS = 32
-
-# Takes a folder to write to, the data's source, the test cases and their logits. Returns entries for results.json.
-Report = Callable[[Path, str, Dataset, np.ndarray], dict[str, Any]]
 
 
 def train(
@@ -46,7 +41,7 @@ def train(
       config: see `default_config`.
       workdir: receives the config, logs, checkpoints, export and results.
       data: the config's data, if it has been read already.
-      report: such as `reports.validation.write_test_report`, to score the test cases as a transfer does.
+      report: such as `reports.training.write_report`, to score the test cases as a transfer does.
 
     Returns:
       The `metrics` of results.json.
@@ -73,8 +68,9 @@ def train(
         logits = trainer.logits(trainer.devices.replicate(best), trainer.partition.test)
         metrics = _final_metrics(records, logits, data.labels[trainer.partition.test])
         if held:
-            _export(trainer, data, best, folder / EXPORT_NAME)
-            _write_results(held, config.data.source, data, trainer.partition, logits, metrics, report)
+            backbone = exported(trainer.blueprint, best, data, trainer.partition)
+            run = FinishedRun(backbone, config.data.source, data, trainer.partition, logits)
+            write_results(held, run, metrics, report)
         wait_for_all_hosts("finished")
     return metrics
 
@@ -164,31 +160,3 @@ def _final_metrics(records: list[history.Record], logits: np.ndarray, labels: np
     return metrics | {
         name: value for name, value in chosen.items() if name.startswith("validation") or "penalty" in name
     }
-
-
-def _export(trainer: Trainer, data: Dataset, variables: step.Variables, path: Path) -> None:
-    used = np.concatenate([trainer.partition.train, trainer.partition.validation])
-    seen = np.union1d(trainer.blueprint.seen_images, data.image_codes()[used])
-    reading = data.preparation.to_json()
-    save_backbone(dataclasses.replace(trainer.blueprint, variables=variables, seen_images=seen, reading=reading), path)
-
-
-def _write_results(
-    workdir: Workdir,
-    source: str,
-    data: Dataset,
-    partition: feeding.Partition,
-    logits: np.ndarray,
-    metrics: dict[str, float],
-    report: Report | None,
-) -> None:
-    """Writes the test predictions and any report, and last results.json, which marks the run as finished."""
-    test = partition.test
-    predictions = {"index": test, "label": data.labels[test], "probabilities": softmax(logits, axis=1)}
-    storage.write_arrays(workdir.path / "test_predictions.safetensors", predictions, {"classes": data.classes})
-    with workdir.staged() as folder:  # Even when it stays empty, it removes the report of an earlier, shorter run.
-        results = report(folder, source, data.take(test), logits) if report else {}
-    results["metrics"] = results.get("metrics", {}) | metrics
-    results["num_examples"] = {name: len(indices) for name, indices in vars(partition).items()}
-    results["notes"] = data.notes
-    storage.write_json(workdir.path / "results.json", results)

@@ -16,7 +16,7 @@ from tensorboardX.summary import scalar
 
 from ortho_jax import InputError, data, storage
 from ortho_jax.data.augmentation import Augmentation
-from ortho_jax.reports.validation import write_test_report
+from ortho_jax.reports.training import write_report
 from ortho_jax.training import feeding, history, load_backbone, load_config, optimizers, resuming, step, train
 from ortho_jax.training.batch_norm import managed_norms
 from ortho_jax.training.config import resolve
@@ -165,7 +165,7 @@ def test_an_early_head_trains_the_early_stages_and_leaves_the_last(backbones, tm
     changes = {"data.source": "digits:01", "data.image_size": 8, "model.weights": str(backbones[0]), "batch_size": 31}
     changes |= {"max_steps": 9, "model.freeze_statistics": True, "penalty.weight": 0}
     config = load_config("finetune_resnet18", changes | {"optimizer.name": "adam", "optimizer.learning_rate": 1e-3})
-    assert train(config, tmp_path, report=write_test_report)["test_accuracy"] > 0.9
+    assert train(config, tmp_path, report=write_report)["test_accuracy"] > 0.9
     before, after = (load_backbone(source).variables["params"] for source in (backbones[0], tmp_path))
     assert after["predictions"]["kernel"].shape == (3 * (4 + 8), 2)
     assert not np.array_equal(before["layer2_0_conv1"]["kernel"], after["layer2_0_conv1"]["kernel"])

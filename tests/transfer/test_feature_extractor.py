@@ -18,8 +18,8 @@ from ortho_jax.backbones import load_backbone
 from ortho_jax.transfer import FeatureExtractor
 from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.extraction import cache_key
+from ortho_jax.transfer.features.texture import texture_features
 from ortho_jax.transfer.recipes import BlockRidgeClassifier
-from ortho_jax.transfer.texture import texture_features
 
 
 @pytest.fixture
