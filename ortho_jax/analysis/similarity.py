@@ -43,11 +43,10 @@ def map_correlations(backbone: Encoder, images: Images, layers: Sequence[str]) -
         raise InputError("Feature similarity needs at least one image.")
     moments: list[_Moments] = []
     for batch, count in resized_batches((images[index] for index in range(len(images))), backbone.size):
-        outputs = backbone.encode(batch, layers)
-        maps = [outputs[name] for name in layers]
-        moments = moments or [_no_moments(own.shape[-1]) for own in maps]
-        moments = jax.block_until_ready(_accumulate(moments, maps, np.arange(len(batch)) < count))
-        del outputs, maps  # They are large, and the next batch's come before these names are reused.
+        moments = moments or [_no_moments(channels) for channels in backbone.channels(batch, layers)]
+        moments = jax.block_until_ready(
+            backbone.fold(_accumulate, moments, batch, layers, np.arange(len(batch)) < count)
+        )
     return {name: _correlations(own) for name, own in zip(layers, moments, strict=True)}
 
 
@@ -63,7 +62,6 @@ def _correlations(moments: _Moments) -> np.ndarray:
     return (scatter / norms / norms[:, None]).clip(-1, 1)
 
 
-@jax.jit(donate_argnums=0)
 def _accumulate(moments: list[_Moments], maps: list[jax.Array], is_real: jax.Array) -> list[_Moments]:
     return [_merge(old, own, is_real) for old, own in zip(moments, maps, strict=True)]
 

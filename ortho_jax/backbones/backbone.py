@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -127,11 +127,26 @@ class Backbone(Encoder):
 
     def encode(self, images: np.ndarray, layers: Sequence[str]) -> dict[str, jax.Array]:
         """Returns the named layers' outputs. Layers past the last of them are not computed."""
+        return dict(zip(layers, self.fold(_only_outputs, None, images, layers), strict=True))
+
+    def fold(
+        self, update: Callable[..., Any], state: Any, images: np.ndarray, layers: Sequence[str], *more: Any
+    ) -> Any:
+        """Returns `update(state, outputs, *more)`, compiled together with the network."""
         preprocessing = dataclasses.replace(self.preprocessing, size=images.shape[1])
         try:
-            return _outputs(self.model, preprocessing, tuple(layers), self._variables_on_device, images)
+            return _run(
+                self.model, preprocessing, tuple(layers), update, state, self._variables_on_device, images, more
+            )
         except flax.errors.ScopeParamShapeError as error:
             raise InputError(f"This network cannot take {images.shape[1]} px images, only its own size.") from error
+
+    def channels(self, images: np.ndarray, layers: Sequence[str]) -> list[int]:
+        """Returns the length of the last axis of each named output, without running the network."""
+        shapes = jax.eval_shape(
+            functools.partial(models.activations, self.model, layers=layers), self.variables, images
+        )
+        return [shapes[layer].shape[-1] for layer in layers]
 
     def layer_names(self) -> list[str]:
         """Returns the name of every layer, in order of depth."""
@@ -170,11 +185,23 @@ class Backbone(Encoder):
         return description.get("digest") == self.digest
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _outputs(
-    model: nn.Module, preprocessing: Preprocessing, layers: tuple[str, ...], variables: Any, images: jax.Array
-) -> dict[str, jax.Array]:
-    return models.activations(model, variables, preprocessing(images), layers)
+@functools.partial(jax.jit, static_argnames=("model", "preprocessing", "layers", "update"), donate_argnames="state")
+def _run(
+    model: nn.Module,
+    preprocessing: Preprocessing,
+    layers: tuple[str, ...],
+    update: Callable[..., Any],
+    state: Any,
+    variables: Any,
+    images: jax.Array,
+    more: tuple[Any, ...],
+) -> Any:
+    outputs = models.activations(model, variables, preprocessing(images), layers)
+    return update(state, [outputs[layer] for layer in layers], *more)
+
+
+def _only_outputs(state: None, outputs: list[jax.Array]) -> list[jax.Array]:
+    return outputs
 
 
 def flatten(variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,6 +46,21 @@ class Encoder(abc.ABC):
         Each is a NumPy or JAX array with channels last: vectors `(n, c)`, tokens `(n, t, c)` or maps
         `(n, h, w, c)`. The output named "features" is the final vector of each image.
         """
+
+    def fold(
+        self, update: Callable[..., Any], state: Any, images: np.ndarray, layers: Sequence[str], *more: Any
+    ) -> Any:
+        """Returns `update(state, outputs, *more)`, where `update` is a JAX function of a list of the layers' outputs.
+
+        A JAX network runs both as one program, which need not hold all those maps at once. It uses up `state`.
+        """
+        outputs = self.encode(images, layers)
+        return update(state, [outputs[layer] for layer in layers], *more)
+
+    def channels(self, images: np.ndarray, layers: Sequence[str]) -> list[int]:
+        """Returns the length of the last axis of each named output."""
+        outputs = self.encode(images, layers)
+        return [outputs[layer].shape[-1] for layer in layers]
 
     def layer_names(self) -> list[str]:
         """Returns the names that `encode` takes."""
