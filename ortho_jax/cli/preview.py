@@ -16,6 +16,7 @@ def run(arguments: argparse.Namespace) -> None:
     """Runs the command."""
     from ortho_jax import storage
     from ortho_jax.data.ambiguity import flag
+    from ortho_jax.data.layout.labels import NoLabels
     from ortho_jax.data.loading import load
     from ortho_jax.data.manifest_table import flags_to_read_back, manifest_text
     from ortho_jax.data.sources import read_manifest
@@ -25,7 +26,11 @@ def run(arguments: argparse.Namespace) -> None:
     outputs = ("manifest.csv", "report.html")
     # A preview is rerun until the flags are right. The workdir still protects a manifest that was edited.
     with open_workdir(flags.workdir(arguments, "_preview"), "preview", outputs, overwrite=True) as workdir:
-        manifest, request = read_manifest(arguments.data, reading.options(arguments))
+        try:
+            manifest, request = read_manifest(arguments.data, reading.options(arguments))
+        except NoLabels:
+            print("No labels were found. Fill them in, in the manifest.")
+            manifest, request = read_manifest(arguments.data, reading.options(arguments), labelled=None)
         data = load(manifest, request)
         command = " ".join([flag("data", workdir.path / "manifest.csv"), *flags_to_read_back(data)])
         with workdir.staged() as folder:

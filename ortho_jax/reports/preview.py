@@ -9,6 +9,7 @@ from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import listing
 from ortho_jax.reports.page import Block, Picture, Table, thumbnail, write_page
 
+_NO_LABEL = "no label"
 _MOST_ROWS = 200
 _MOST_CLASSES_SHOWN, _CASES_PER_CLASS = 12, 12
 _WHOLE_CASES, _SLICES_PER_SEQUENCE = 3, 6
@@ -45,6 +46,8 @@ def _members(data: Dataset) -> dict[str, np.ndarray]:
     """Returns the cases of each class or finding, or of each quarter of a continuous outcome."""
     if data.findings is not None:
         return {name: np.flatnonzero(data.findings[:, index] == 1) for index, name in enumerate(data.classes)}
+    if not data.classes:
+        return {_NO_LABEL: np.arange(len(data))}
     values = data.values
     if data.outcome == "continuous" and values is not None:
         quarters = [own for own in np.array_split(np.argsort(values), 4) if len(own)]
@@ -69,7 +72,7 @@ def _class_table(data: Dataset) -> Table:
 
 def _label_text(data: Dataset, index: int) -> str:
     if data.findings is None:
-        return data.classes[data.labels[index]]
+        return (*data.classes, _NO_LABEL)[data.labels[index]]
     return "|".join(np.array(data.classes)[data.findings[index] == 1]) or "no finding"
 
 

@@ -65,6 +65,7 @@ def test_the_number_of_patient_folders_never_flips_the_reading(tmp_path, count, 
         ([f"{a}/{a[0]}_{b}/{n}.png" for a in CLASSES for b in ("ductal", "lobular") for n in range(3)], 2),
         ([f"P{n}/{kind}/1.png" for n in range(8) for kind in ("T1", "T2")], 1),
         ([f"{n:05d}/{kind}/1.png" for n in range(8) for kind in ("mprage", "blade")], 1),
+        ([f"Scan-000{n}/{kind}/1.png" for n in range(3) for kind in ("t2_series4", "adc_series7")], 1),
         ([f"{kind}/{n}.png" for n in range(8) for kind in ("T1", "T2")], 1),
     ],
 )

@@ -153,3 +153,10 @@ def test_label_columns_and_merged_classes_are_remembered(tmp_path):
         trained = read(table, options)
         new = read(table, labelled=None, preparation=stored(trained))
         assert essence(new) == essence(trained) and np.array_equal(new.findings, trained.findings)
+
+
+def test_a_preview_of_unlabelled_images_gives_a_manifest_to_fill_in(tmp_path):
+    run_preview(f"--data={fill(tmp_path / 'new', ['1.png', '2.png'])}", f"--workdir={tmp_path / 'out'}")
+    manifest = tmp_path / "out/manifest.csv"
+    manifest.write_text(manifest.read_text().replace("1.png,,", "1.png,a,").replace("2.png,,", "2.png,b,"))
+    assert read(manifest).classes == ("a", "b")

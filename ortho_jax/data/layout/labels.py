@@ -46,6 +46,10 @@ _RISING_WORDS = [
 _MOST_CLASSES = 20  # More distinct numbers than this are measurements, unless they count up from 0 or 1.
 
 
+class NoLabels(InputError):
+    """No case of the data has a label."""
+
+
 def marks(cells: Sequence[str]) -> np.ndarray | None:
     """Returns a column of 0 and 1, or of yes and no, as numbers with -1 for unknown; None for any other column."""
     meaning = {cell: UNKNOWN if is_missing(cell) else _MARKS.get(text_key(cell)) for cell in set(cells)}
@@ -220,9 +224,9 @@ def _require_labels(cases: Cases, texts: Sequence[str], classes: Sequence[str]) 
     missing = [name for name, text, split in rows if text in blank and not (hidden_test and split == "test")]
     if missing:
         way_out = f" To leave them out, pass {flag('classes', ','.join(classes))}." if 1 < len(classes) <= 20 else ""
-        raise InputError(
-            f"{len(missing)} images have no label: {listing(missing)}. "
-            f"Put each class in a folder of its own, or give every image a label in a table.{way_out}"
+        raise (InputError if classes else NoLabels)(
+            f"{len(missing)} images have no label: {listing(missing, 5)}. Put each class in a folder of its own, "
+            f"give every image a label in a table, or say where the names hold it with --layout.{way_out}"
         )
 
 

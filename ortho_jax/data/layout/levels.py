@@ -193,8 +193,8 @@ class Folders:
             return True
         above = [other for other in varied if other.depth < level.depth and not other.names_kinds]
         if not above:
-            kinds_below = any(other.depth > level.depth and other.names_kinds for other in varied)
-            return level.is_coded and len(level) > 10 and kinds_below
+            looks_like_ids = level.is_coded and (len(level) > 10 or level.mostly(r".*\d{3}.*"))
+            return looks_like_ids and any(other.depth > level.depth and other.names_kinds for other in varied)
         everyone_has_all = level.pairs_with(above[-1]) >= 0.9 * len(level) * len(above[-1])
         return level.is_coded or (everyone_has_all and not level.mostly(r"."))
 
