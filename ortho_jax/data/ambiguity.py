@@ -14,6 +14,9 @@ class Ambiguous(InputError):
         lines = "".join(f"\n  {setting}  {meaning}" for setting, meaning in readings.items())
         super().__init__(f"Choose how to read the data:{lines}\n{cause}")
 
+    def __reduce__(self) -> tuple[type, tuple[str, dict[str, str]]]:  # So that it can leave a worker process.
+        return type(self), (self.cause, self.readings)
+
 
 def flag(name: str, value: object) -> str:
     """Returns a flag that can be pasted into a shell."""

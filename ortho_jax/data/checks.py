@@ -74,7 +74,7 @@ def check_channels(prepared: Sequence[PreparedCase], names: Sequence[str], reque
         readings = {flag("channels", 0): "to take the first of each file; or list others"}
         raise Ambiguous(f"The files differ in their number of channels or time points: {counts}.", readings)
     (sequences,) = examples
-    if request.preparation and sequences != request.preparation.sequences:
+    if request.preparation and request.preparation.sequences and sequences != request.preparation.sequences:
         stored = len(request.preparation.sequences)
         raise InputError(
             f"This classifier takes {stored} channels or sequences, and these files have {len(sequences)}."
@@ -97,9 +97,9 @@ def modalities(prepared: Sequence[PreparedCase], names: Sequence[str], request: 
             )
         kinds = {scale.modality for scale in scales} - {""}
         found[sequence] = kinds.pop() if len(kinds) == 1 else ""
-        stored = request.preparation.modalities[position] if request.preparation else found[sequence]
-        if stored != found[sequence]:
-            old, new = _MODALITY_WORDS[stored], _MODALITY_WORDS[found[sequence]]
+        stored = request.preparation.modalities if request.preparation else ()
+        if stored and stored[position] != found[sequence]:
+            old, new = _MODALITY_WORDS[stored[position]], _MODALITY_WORDS[found[sequence]]
             log.warning("The training images were %s, and these are %s. Predictions may not hold.", old, new)
     return found
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from ortho_jax.data.alignment import bounding_window
 from ortho_jax.data.dataset import Images, digest
-from ortho_jax.data.masks import bounding_window
 from ortho_jax.data.splits import link
 
 _SIDE = 32

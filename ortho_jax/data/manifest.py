@@ -109,6 +109,15 @@ class Labels:
     outcome: str = "classes"
     findings: np.ndarray | None = None
 
+    def take(self, kept: np.ndarray, *, only_present: bool) -> "Labels":
+        """Returns the labels of these cases. `only_present` drops the classes that none of them has."""
+        if self.findings is not None:
+            return dataclasses.replace(self, indices=self.indices[kept], findings=self.findings[kept])
+        if not only_present:
+            return dataclasses.replace(self, indices=self.indices[kept])
+        present, indices = np.unique(self.indices[kept], return_inverse=True)
+        return dataclasses.replace(self, indices=indices, classes=tuple(self.classes[index] for index in present))
+
 
 @dataclasses.dataclass(frozen=True)
 class Patients:

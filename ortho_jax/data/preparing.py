@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -211,8 +210,7 @@ def _stack(view: _View, shown: np.ndarray, reload: Callable[[np.ndarray], np.nda
 
 
 def _load_again(views_of: Callable[[Reader], list[_View]], name: str, positions: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):
-        return next(view for view in views_of(decode) if view.name == name).scaled(positions)
+    return next(view for view in views_of(decode) if view.name == name).scaled(positions)
 
 
 def _signs(view: _View, shown: np.ndarray) -> Signs:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ortho_jax.data import masks
+from ortho_jax.data import alignment, masks
 from ortho_jax.data.formats.outlines import Outlines
 from ortho_jax.data.formats.scan import LPS_TO_RAS, Scan, check_size
 from ortho_jax.data.manifest import Region
@@ -34,13 +34,13 @@ class Cut:
     names: Mapping[int, str] = dataclasses.field(default_factory=dict)
     by_voxels: bool = False
 
-    def shown_window(self) -> masks.Window:
+    def shown_window(self) -> alignment.Window:
         """Returns the one slice that stands for the region: the middle one, or the box around the largest mask area."""
         if not self.names or self.numbers is None:
             middle = len(self.values) // 2
             return (slice(middle, middle + 1),)
         largest = int(np.count_nonzero(self.numbers, axis=(1, 2)).argmax())
-        return (slice(largest, largest + 1), *masks.bounding_window(self.numbers[largest]))
+        return (slice(largest, largest + 1), *alignment.bounding_window(self.numbers[largest]))
 
 
 def cut_out(scan: Scan, region: Region, mask: Scan | Outlines | None, first: Scan, options: ReadOptions) -> Cut:
@@ -85,11 +85,11 @@ def cut_out(scan: Scan, region: Region, mask: Scan | Outlines | None, first: Sca
 def _within_slice(scan: Scan, structures: masks.Structures, slices: slice) -> tuple[np.ndarray, np.ndarray]:
     numbers = np.zeros(scan.pixels.shape[:3], np.uint8)
     numbers[structures.window] = structures.numbers
-    window = masks.bounding_window(numbers[slices])
+    window = alignment.bounding_window(numbers[slices])
     return scan.pixels[slices][window], numbers[slices][window]
 
 
-def _window(scan: Scan, region: Region, first: Scan) -> masks.Window:
+def _window(scan: Scan, region: Region, first: Scan) -> alignment.Window:
     """Returns where a box and a slice, given in the voxels of `first`, lie in `scan`."""
     count, height, width = first.pixels.shape[:3]
     if region.slice is None and region.box is None:
@@ -105,7 +105,7 @@ def _window(scan: Scan, region: Region, first: Scan) -> masks.Window:
         return window
     box = np.zeros((count, height, width), np.uint8)
     box[window] = 1
-    return masks.carried_over(box, first, scan)
+    return alignment.carried_over(box, first, scan)
 
 
 def _around_point(scan: Scan, point: tuple[float, ...], side: float) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortho_jax.data import intensity, masks, pixels, planes
+from ortho_jax.data import alignment, intensity, masks, pixels, planes
 from ortho_jax.data.dataset import Stack, digest
 from ortho_jax.data.formats import dicom, picture, registry, tiff
 from ortho_jax.data.formats.scan import Scan
@@ -39,7 +39,7 @@ def prepare_case(sources: Mapping[str, Source], region: Region, rules: Rules, re
     if region.masks or region.slice is not None:
         chosen = int(inside.sum(axis=(1, 2)).argmax())
     scale = intensity.choose_scale(values, rules.options, scan.modality or rules.options.modality)
-    image = scale.apply(turn(values)[chosen][masks.bounding_window(inside[chosen])], scan.inverted)
+    image = scale.apply(turn(values)[chosen][alignment.bounding_window(inside[chosen])], scan.inverted)
     image = np.array(pixels.without_false_colour(image), order="C")
 
     def again(positions: np.ndarray) -> np.ndarray:

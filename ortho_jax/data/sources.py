@@ -78,6 +78,13 @@ def read_manifest(
     return _manifest_of_files(_existing_paths(str(source)), request), request
 
 
+def read_as_released(source: PathLike, options: ReadOptions) -> Dataset:
+    """Reads a source with the pixels and the groups of release 0.1, so that its training runs resume."""
+    options = dataclasses.replace(options, outcome="classes")
+    preparation = Preparation(options, sequences=(), modalities=(), version=1)
+    return read(source, options, labelled=None, preparation=preparation).with_exact_units()
+
+
 def read_images(images: Any) -> Dataset:
     """Returns unlabelled images from a source for `read`, an array, or a list of arrays or of files."""
     if isinstance(images, str | os.PathLike):

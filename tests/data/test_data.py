@@ -14,7 +14,7 @@ from data_support import RNG
 from support import assert_identical, tiny_config
 
 from ortho_jax import InputError, storage
-from ortho_jax.data import loading, read
+from ortho_jax.data import decoding, read
 from ortho_jax.data.dataset import LazyImages
 from ortho_jax.data.layout import tfds_internals
 from ortho_jax.data.sources import read_images
@@ -70,7 +70,7 @@ def test_limits_are_checked_before_decoding(scans, tmp_path, monkeypatch):
 
 def test_large_sets_are_not_held(scans, monkeypatch):
     held = read(scans)
-    monkeypatch.setattr(loading, "_HELD_BYTES", 1000)
+    monkeypatch.setattr(decoding, "_HELD_BYTES", 1000)
     lazy = read(scans).take(np.array([5]))
     assert isinstance(lazy.images, LazyImages)
     assert_identical(lazy.images[0], held.images[5])

@@ -278,3 +278,14 @@ def test_folders_and_a_table_of_patients_that_disagree_are_both_offered(tmp_path
     with pytest.raises(Ambiguous, match="different classes") as error:
         read(tmp_path)
     assert [read(tmp_path, follow(error, index)).classes for index in (0, 1)] == [("a", "b"), ("0", "1", "2")]
+
+
+def test_a_cohorts_id_does_not_join_known_patients(tmp_path):
+    rows = [[f"{n}.png", n % 2, n, f"C{n % 6}"] for n in range(60)]
+    table = write_table(fill_many(tmp_path, [row[0] for row in rows]) / "t.csv", "path,label,patient,cohort_id", rows)
+    assert len(set(read(table).units)) == 60
+
+
+def test_a_folder_above_all_cases_is_no_split(tmp_path):
+    names = [f"test/{split}/{label}/1.png" for split in ("test", "train") for label in CLASSES]
+    assert listed(tmp_path, names).cases.splits == ["test", "test", "train", "train"]

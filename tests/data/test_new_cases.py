@@ -13,6 +13,7 @@ from support import assert_close, write_image
 from ortho_jax import InputError
 from ortho_jax.cli import preview, reading
 from ortho_jax.data import Preparation, ReadOptions, read
+from ortho_jax.data.sources import read_as_released
 
 RELEASED = Preparation.from_json({"options": {"modality": "", "window": [], "magnification": 40}, "regions": False})
 
@@ -160,3 +161,8 @@ def test_a_preview_of_unlabelled_images_gives_a_manifest_to_fill_in(tmp_path):
     manifest = tmp_path / "out/manifest.csv"
     manifest.write_text(manifest.read_text().replace("1.png,,", "1.png,a,").replace("2.png,,", "2.png,b,"))
     assert read(manifest).classes == ("a", "b")
+
+
+def test_a_released_training_run_gets_a_case_for_each_slice(tmp_path):
+    data = read_as_released(write_series_folders(tmp_path), ReadOptions())
+    assert len(data) == 12 and len(set(data.units)) == 4 and len(read(tmp_path)) == 4

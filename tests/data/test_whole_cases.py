@@ -18,7 +18,7 @@ from pydicom import uid
 from support import assert_close, assert_identical, write_image
 
 from ortho_jax import InputError
-from ortho_jax.data import ReadOptions, loading, read, read_images
+from ortho_jax.data import ReadOptions, decoding, read, read_images
 from ortho_jax.data.ambiguity import Ambiguous
 from ortho_jax.data.formats.scan import Scan
 from ortho_jax.data.manifest import WHOLE
@@ -340,7 +340,7 @@ def test_a_box_in_one_cell(two_classes, heading, cell):
 
 def test_large_volumes_are_decoded_again_and_not_held(tmp_path, monkeypatch):
     path = write_nifti(tmp_path / "a.nii", VOLUME.T, AFFINE)
-    monkeypatch.setattr(loading, "_HELD_STACK_BYTES", VOLUME.nbytes - 1)
+    monkeypatch.setattr(decoding, "_HELD_STACK_BYTES", VOLUME.nbytes - 1)
     stack = read(path, ReadOptions(**AS_THEY_ARE), labelled=False).stack(0)
     write_nifti(path, VOLUME.T // 2, AFFINE)
     assert_close(stack.slices(most=2)[..., 0], VOLUME[[1, 4]] // 2 / 1000)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,8 @@ def read_header(path: Path) -> Header | None:
         if not dicom.FORMAT.recognises(registry.signature(path)):
             return None
     try:
-        return _summary(dicom.open_dataset(path, stop_before_pixels=True, specific_tags=_KEYWORDS))
+        with warnings.catch_warnings(action="ignore"):  # About flaws that pydicom then handles.
+            return _summary(dicom.open_dataset(path, stop_before_pixels=True, specific_tags=_KEYWORDS))
     except Exception:  # pydicom raises anything at all on a damaged file.
         return Header()
 

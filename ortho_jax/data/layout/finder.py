@@ -208,7 +208,8 @@ class Finder:
     def _with_stem(self, name: str, masks: bool) -> list[ScanFiles]:
         """Returns the files that a path may mean, whatever its letter case, extension and first folders."""
         wanted = _parts(name)
-        candidates = self._by_stem.get(wanted[-1], [])
+        candidates = self._by_folder_and_stem.get("/".join(wanted[-2:])) if len(wanted) > 1 else None
+        candidates = candidates or self._by_stem.get(wanted[-1], [])
         # One path must end the other: class_a/1.png is no stand-in for a missing class_b/1.png.
         found = [
             scan
@@ -232,6 +233,14 @@ class Finder:
             for path in scan.paths:  # A table may name the single slices of a series.
                 name = scan.name if len(scan.paths) == 1 else path.relative_to(self.root).as_posix()
                 index[_parts(name)[-1]].append(ScanFiles(name, (path,), scan.header))
+        return index
+
+    @functools.cached_property
+    def _by_folder_and_stem(self) -> Index:
+        """A quicker index where every patient's folder has a file of the same name."""
+        index = collections.defaultdict(list)
+        for scan in itertools.chain.from_iterable(self._by_stem.values()):
+            index["/".join(_parts(scan.name)[-2:])].append(scan)
         return index
 
     @functools.cached_property

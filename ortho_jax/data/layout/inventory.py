@@ -157,7 +157,7 @@ def _named_as(word: str, names: Sequence[str]) -> list[str]:
         if marks[folder]:
             # A class may be called "mask" or "low_dose", so such a folder needs a sign that it goes with other images.
             may_be_class = (
-                marks[folder][0].endswith(("mask", "dose")) and folder.rpartition("/")[0] not in beside_images
+                not marks[folder][0].endswith(("s", "tr", "truth")) and folder.rpartition("/")[0] not in beside_images
             )
             if plain_stems and (not may_be_class or any(map(has_twin, stems.values()))):
                 companions += stems

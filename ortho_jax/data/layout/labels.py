@@ -2,11 +2,19 @@
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ortho_jax.data.ambiguity import Ambiguous, flag
+from ortho_jax.data.layout.findings import (
+    UNKNOWN,
+    columns_of_marks,
+    either,
+    is_one_hot,
+    separator_in,
+    split_cells,
+)
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.manifest import Cases, Labels
 from ortho_jax.data.numerals import parse_numbers
@@ -14,14 +22,6 @@ from ortho_jax.data.options import comma_list
 from ortho_jax.data.spelling import column_key, is_missing, natural_order, text_key, unify_spellings
 from ortho_jax.errors import InputError, listing
 
-UNKNOWN = -1
-
-_MARKS = {
-    **dict.fromkeys(["1", "true", "yes", "y", "x"], 1),
-    **dict.fromkeys(["0", "false", "no", "n"], 0),
-    **dict.fromkeys(["-1", "unk", "unknown", "uncertain"], UNKNOWN),
-}
-_NO_FINDING = re.compile(r"no[ _]?findings?|none|nothing|-")
 _GRADED = re.compile("grade|stage|severity|isup|gleason|[a-z]{2}rads")
 _RISING_WORDS = [
     "none",
@@ -50,22 +50,6 @@ class NoLabels(InputError):
     """No case of the data has a label."""
 
 
-def marks(cells: Sequence[str]) -> np.ndarray | None:
-    """Returns a column of 0 and 1, or of yes and no, as numbers with -1 for unknown; None for any other column."""
-    meaning = {cell: UNKNOWN if is_missing(cell) else _MARKS.get(text_key(cell)) for cell in set(cells)}
-    if None in meaning.values() or not {0, 1} & set(meaning.values()):
-        return None
-    return np.array([meaning[cell] for cell in cells], np.int8)
-
-
-def is_one_hot(columns: Sequence[np.ndarray]) -> bool:
-    """Tells whether exactly one of these columns of marks is set in every row that has any mark."""
-    table = np.stack(columns, axis=1)
-    table = table[(table != UNKNOWN).any(axis=1)]
-    blank_means_no = not (table == 0).any()
-    return bool(((table == 1).sum(axis=1) == 1).all() and (blank_means_no or (table != UNKNOWN).all()))
-
-
 def decide_labels(cases: Cases, request: Request) -> tuple[list[int], Labels]:
     """Returns the positions of the cases to keep, and their labels. Only `labelled=True` leaves any out."""
     everything = list(range(len(cases)))
@@ -73,73 +57,15 @@ def decide_labels(cases: Cases, request: Request) -> tuple[list[int], Labels]:
         return everything, Labels(np.full(len(cases), UNKNOWN))
     heading, cells = next(iter(cases.label_cells.items()), ("", [""] * len(cases)))
     if len(cases.label_cells) > 1:
-        columns = _columns_of_marks(cases.label_cells)
+        columns = columns_of_marks(cases.label_cells)
         if request.options.outcome == "findings" or not is_one_hot(list(columns.values())):
             return _findings(columns, cases, request)
         request.account.note(f"Each case's class is the one of the columns {listing(columns)} that it has set.")
         names, table = list(columns), np.stack(list(columns.values()), axis=1)
         heading, cells = "", [names[row.argmax()] if row.max() == 1 else "" for row in table]
-    elif separator := _separator(cells, request.options.outcome):
-        return _findings(_split_cells(cells, separator), cases, request)
+    elif separator := separator_in(cells, request.options.outcome):
+        return _findings(split_cells(cells, separator), cases, request)
     return _classes(heading, cells, cases, request)
-
-
-def _columns_of_marks(label_cells: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
-    columns = {}
-    for name, cells in label_cells.items():
-        column = marks(cells)
-        if column is None and not all(map(is_missing, set(cells))):
-            raise InputError(f"Each of several label columns must hold 0 and 1, but {name!r} does not.")
-        columns[name] = np.full(len(cells), UNKNOWN, np.int8) if column is None else column
-    return columns
-
-
-def _tokens(cell: str, separator: str) -> list[str]:
-    if re.fullmatch(r"[\[{].*[\]}]", cell):  # A list as Python prints it.
-        cell = cell[1:-1]
-    return [token for part in cell.split(separator) if (token := part.strip(" '\""))]
-
-
-def _separator(cells: Sequence[str], outcome: str) -> str:
-    """Returns what stands between several findings in a cell, or "" if each cell is one class."""
-    if outcome not in ("", "findings"):
-        return ""
-    distinct = {text_key(cell) for cell in set(cells) if not is_missing(cell)}
-    present = [mark for mark in "|;,+&/ " if any(len(_tokens(cell, mark)) > 1 for cell in distinct)]
-    if outcome:
-        return next((mark for mark in present if mark in "|;," or _combines(distinct, mark)), "|")
-    if np.isfinite(parse_numbers(list(distinct))).all():
-        return ""
-    in_lists = all(cell.startswith(("[", "{")) and cell.endswith(("]", "}")) for cell in distinct)
-    return next((mark for mark in present if mark in "|;" or in_lists or _combines(distinct, mark)), "")
-
-
-def _combines(distinct: set[str], separator: str) -> bool:
-    """Tells whether cells combine the same tokens freely, unlike "carcinoma, ductal" and "carcinoma, lobular"."""
-    lists = [_tokens(cell, separator) for cell in distinct]
-    alone = {tokens[0] for tokens in lists if len(tokens) == 1}
-    combined = [tokens for tokens in lists if len(tokens) > 1]
-    if any(len(set(tokens)) < len(tokens) for tokens in combined):  # Gleason 3+3.
-        return False
-    if 2 * sum(alone.issuperset(tokens) for tokens in combined) >= len(combined):
-        return True
-    first, later = {tokens[0] for tokens in combined}, {token for tokens in combined for token in tokens[1:]}
-    return separator == "," and bool(first & later or alone & later)
-
-
-def _split_cells(cells: Sequence[str], separator: str) -> dict[str, np.ndarray]:
-    """Returns a column of marks for each finding that the cells list."""
-    tokens = {cell: [] if is_missing(cell) else _tokens(cell, separator) for cell in set(cells)}
-    written = [token for cell in cells for token in tokens[cell]]
-    spelling = dict(zip(written, unify_spellings(written), strict=True))
-    names = sorted({name for name in spelling.values() if not _NO_FINDING.fullmatch(name.lower())}, key=natural_order)
-    # A blank cell means that nothing was found, unless the table has a word for that.
-    blank = UNKNOWN if len(names) < len(set(spelling.values())) else 0
-    found = {cell: {spelling[token] for token in own} for cell, own in tokens.items()}
-    return {
-        name: np.array([blank if is_missing(cell) else name in found[cell] for cell in cells], np.int8)
-        for name in names
-    }
 
 
 def _wanted_classes(request: Request, present: Sequence[str]) -> dict[str, list[str]]:
@@ -167,7 +93,7 @@ def _findings(columns: dict[str, np.ndarray], cases: Cases, request: Request) ->
         by_key = {text_key(name): column for name, column in columns.items()}
         wanted = _wanted_classes(request, list(columns))
         members = {name: [by_key[key] for key in keys if key in by_key] for name, keys in wanted.items()}
-        columns = {name: _either(own) for name, own in members.items() if own}
+        columns = {name: either(own) for name, own in members.items() if own}
     if request.labelled:
         one_sided = [name for name, column in columns.items() if not ((column == 1).any() and (column == 0).any())]
         request.account.leave_out("findings that no case has, or that none lacks", one_sided)
@@ -182,12 +108,6 @@ def _findings(columns: dict[str, np.ndarray], cases: Cases, request: Request) ->
     request.account.note(f"A case can have several findings: {listing(columns, 30)}.")
     labels = Labels(np.full(usable.sum(), UNKNOWN), tuple(columns), "findings", table[usable])
     return np.flatnonzero(usable).tolist(), labels
-
-
-def _either(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Merges findings: present if any is, absent if all are, and otherwise unknown."""
-    table = np.stack(columns)
-    return np.where(table.max(axis=0) == 1, 1, table.min(axis=0)).astype(np.int8)
 
 
 def _classes(heading: str, cells: Sequence[str], cases: Cases, request: Request) -> tuple[list[int], Labels]:

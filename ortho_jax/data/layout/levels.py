@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Sequence
 
@@ -96,7 +97,9 @@ class Folders:
         """Sorts the folders of these paths into splits and levels."""
         parents = [path.rpartition("/")[0] for path in paths]
         parsed = {parent: _parse(parent) for parent in set(parents)}
-        splits = [parsed[parent][0] for parent in parents]
+        shared = len(os.path.commonprefix([f"{parent}/" for parent in parsed]).rpartition("/")[0])  # noqa: RUF071
+        split_in = {parent: _parse(parent[shared:])[0] for parent in parsed}  # A folder above all cases splits none.
+        splits = [split_in[parent] for parent in parents]
         kept = [[name for _, name in parsed[parent][1]] for parent in parents]
         depths = range(max(map(len, kept), default=0))
         levels = [Level(depth, [parts[depth] if depth < len(parts) else "" for parts in kept]) for depth in depths]

@@ -80,7 +80,7 @@ def _rows_of_sequences(
         is_mask = name in inventory.masks or names_masks(sequence)
         if wanted and sequence not in wanted and not is_mask:
             continue
-        column = f"{sequence}_mask" if is_mask and not names_masks(sequence) else sequence
+        column = f"{sequence}_mask" if is_mask else sequence
         row = rows.setdefault(tuple(map(text_key, fields.values())), fields)
         if column in row:
             raise InputError(

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection
 
 from ortho_jax.data.ambiguity import Ambiguous, flag
-from ortho_jax.data.layout import headings, identifiers, labels
+from ortho_jax.data.layout import findings, headings, identifiers
 from ortho_jax.data.layout.headings import Heading
 from ortho_jax.data.layout.levels import Folders, Level
 from ortho_jax.data.layout.request import Request
@@ -46,10 +46,10 @@ def _inferred(sheet: Sheet, taken: Collection[str], folders: Folders | None, req
         name = headings.the_only(sheet, usual, "label")
         return {name: sheet.columns[name]}
     prefixed = {name: cells for name, cells in sheet.columns.items() if name.lower().startswith(FINDING_PREFIX)}
-    if len(prefixed) > 1 and all(labels.marks(cells) is not None for cells in prefixed.values()):
+    if len(prefixed) > 1 and all(findings.marks(cells) is not None for cells in prefixed.values()):
         return {name[len(FINDING_PREFIX) :]: cells for name, cells in prefixed.items()}
     spare = [name for name in sheet.columns if name not in taken and not _is_background(name, sheet.columns[name])]
-    ticked = [name for name in spare if labels.marks(sheet.columns[name]) is not None]
+    ticked = [name for name in spare if findings.marks(sheet.columns[name]) is not None]
     most_classes = min(_MOST_CLASSES, max(2, len(sheet) // 2))
     few_valued = [name for name in spare if 1 < len(set(sheet.columns[name])) <= most_classes]
     readings = [[name] for name in few_valued if name not in ticked or len(ticked) == 1]
@@ -80,12 +80,12 @@ def _is_background(name: str, cells: list[str]) -> bool:
 def _one_hot_columns(sheet: Sheet, ticked: list[str]) -> list[str]:
     """Returns the neighbouring columns of which each row has exactly one set, if there are any."""
     columns = [
-        column for name in ticked[:_MOST_MARK_COLUMNS] if (column := labels.marks(sheet.columns[name])) is not None
+        column for name in ticked[:_MOST_MARK_COLUMNS] if (column := findings.marks(sheet.columns[name])) is not None
     ]
     runs = [run for run in itertools.combinations(range(len(columns) + 1), 2) if run[1] - run[0] > 1]
     for start, stop in sorted(runs, key=lambda run: run[0] - run[1]):
         # Two opposite columns among several, such as frontal and lateral, need not be the labels.
-        if (stop - start > 2 or len(ticked) <= 3) and labels.is_one_hot(columns[start:stop]):
+        if (stop - start > 2 or len(ticked) <= 3) and findings.is_one_hot(columns[start:stop]):
             return ticked[start:stop]
     return []
 

@@ -1,25 +1,20 @@
 """A table's masks, boxes, slices and points."""
 
 import dataclasses
-import itertools
-import math
 import re
 from collections.abc import Sequence
 
-import numpy as np
-
 from ortho_jax.data.ambiguity import Ambiguous, flag
-from ortho_jax.data.formats.scan import Scan
 from ortho_jax.data.layout import headings
+from ortho_jax.data.layout.coordinates import NUMBER, numbers_in_cell, read_boxes, read_points, read_slices
 from ortho_jax.data.layout.finder import Finder, Found, Unfound, sample
 from ortho_jax.data.layout.headings import Heading
 from ortho_jax.data.layout.inventory import MASK_WORD
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.layout.sheets import Sheet
-from ortho_jax.data.manifest import Box, Region
-from ortho_jax.data.numerals import parse_numbers
+from ortho_jax.data.manifest import Region
 from ortho_jax.data.options import is_none
-from ortho_jax.data.spelling import column_key, is_missing, text_key
+from ortho_jax.data.spelling import column_key, is_missing
 from ortho_jax.errors import InputError, listing
 
 _CORNERS = ["xmin ymin xmax ymax", "minx miny maxx maxy", "left top right bottom", "x1 y1 x2 y2", "x0 y0 x1 y1"]
@@ -29,7 +24,6 @@ _EXTENTS = [
     for extent in ("width height", "w h")
 ]
 _POINTS = [f"{word}x {word}y {word}z" for word in ("coord", "pos", "world", "point")] + ["xmm ymm zmm"]
-_NUMBER = re.compile(r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?")
 _NEARLY_ALL = 0.9
 
 
@@ -75,7 +69,7 @@ def find_region_columns(sheet: Sheet, finder: Finder, paths: Sequence[str], requ
         return RegionColumns(slice=slices)  # The classifier learnt from whole images.
     if typed:
         names = headings.named(sheet, typed)
-        count = sum(_numbers_in_cell(sheet.columns[name]) for name in names)
+        count = sum(numbers_in_cell(sheet.columns[name]) for name in names)
         kind = {3: "point", 4: "box"}.get(count, "masks")
         return RegionColumns(**{kind: names}, slice=slices)
 
@@ -84,7 +78,7 @@ def find_region_columns(sheet: Sheet, finder: Finder, paths: Sequence[str], requ
         return next(([keys[key] for key in form.split()] for form in forms if set(form.split()) <= set(keys)), [])
 
     def in_one_cell(heading: Heading, count: int) -> list[str]:
-        return [name for name in headings.headed(sheet, heading) if _numbers_in_cell(sheet.columns[name]) == count][:1]
+        return [name for name in headings.headed(sheet, heading) if numbers_in_cell(sheet.columns[name]) == count][:1]
 
     masks = [name for name in sheet.columns if name not in paths and _holds_masks(name, sheet.columns[name], finder)]
     box = of_form(_CORNERS + _EXTENTS) or in_one_cell(Heading.BOX, 4)
@@ -108,14 +102,6 @@ def _holds_masks(name: str, cells: Sequence[str], finder: Finder) -> bool:
     )
 
 
-def _numbers_in_cell(cells: Sequence[str]) -> int:
-    """Returns how many numbers each cell of a column holds, or 0 for paths and other text."""
-    filled = [cell for cell in sample(cells) if not is_missing(cell) and cell.strip("[]() ")]
-    if not filled or any(re.search(r"[^\d\s.,;()\[\]eE+-]", cell) for cell in filled):
-        return 0
-    return 1 if np.isfinite(parse_numbers(filled)).all() else len(_NUMBER.findall(filled[0]))
-
-
 def _refuse_unclear_regions(sheet: Sheet, coordinates: Sequence[str]) -> None:
     whole = {flag("region_column", "none"): "to classify the whole images"}
     if coordinates:
@@ -124,7 +110,7 @@ def _refuse_unclear_regions(sheet: Sheet, coordinates: Sequence[str]) -> None:
             f"{sheet.path}: the columns {listing(coordinates)} may be a point, in unknown units.", readings | whole
         )
     for name in headings.headed(sheet, Heading.BOX):
-        if len(_NUMBER.findall("".join(sample(sheet.columns[name])[:1]))) >= 4:
+        if len(NUMBER.findall("".join(sample(sheet.columns[name])[:1]))) >= 4:
             raise Ambiguous(f"{sheet.path}: the box column {name!r} does not hold four plain numbers in a cell.", whole)
 
 
@@ -155,9 +141,9 @@ def read_regions(
     found = [finder.find(column, masks=True) for column in cells]
     masks = [tuple(_one_mask(column[row]) for column in found) for row in range(len(sheet))]
     masks = [own if any(mask.name for mask in own) else () for own in masks]
-    boxes = _boxes(sheet, columns.box, scans[0], request) if columns.box else [None] * len(sheet)
-    points = _points(sheet, columns.point) if columns.point else [None] * len(sheet)
-    slices = _slices(sheet, columns.slice[0]) if columns.slice else [None] * len(sheet)
+    boxes = read_boxes(sheet, columns.box, scans[0], request) if columns.box else [None] * len(sheet)
+    points = read_points(sheet, columns.point) if columns.point else [None] * len(sheet)
+    slices = read_slices(sheet, columns.slice[0]) if columns.slice else [None] * len(sheet)
     regions = [Region(*row) for row in zip(masks, boxes, slices, points, strict=True)]
     if request.labelled is False or request.as_released:
         return regions
@@ -196,64 +182,3 @@ def _alike_for_all(regions: list[Region], names: Sequence[str], request: Request
         )
         regions = [dataclasses.replace(region, **{field: nothing}) for region in regions]  # type: ignore[arg-type]
     return regions
-
-
-def _numbers(sheet: Sheet, names: Sequence[str], count: int, what: str) -> np.ndarray:
-    """Returns `count` numbers for each row, from one column or several. A blank row is NaN."""
-    rows = list(zip(*(sheet.columns[name] for name in names), strict=True))
-    if len(names) == 1:
-        found = [_NUMBER.findall(cell) for (cell,) in rows]
-        values = np.array([list(map(float, own)) if len(own) == count else [np.nan] * count for own in found])
-    else:
-        values = np.stack([parse_numbers(sheet.columns[name]) for name in names], axis=1)
-    for line, cells, numbers in zip(sheet.lines, rows, values, strict=True):
-        if not np.isfinite(numbers).all() and not all(is_missing(cell.strip("[]() ")) for cell in cells):
-            raise InputError(f"{sheet.path}, row {line}: the {what} {listing(cells)} is not {count} numbers.")
-    return values
-
-
-def _points(sheet: Sheet, names: Sequence[str]) -> list[tuple[float, ...] | None]:
-    return [tuple(row.tolist()) if np.isfinite(row).all() else None for row in _numbers(sheet, names, 3, "point")]
-
-
-def _slices(sheet: Sheet, name: str) -> list[int | None]:
-    keys = ["" if is_missing(cell) or text_key(cell) == "-1" else text_key(cell) for cell in sheet.columns[name]]
-    for line, key in zip(sheet.lines, keys, strict=True):
-        if key and not key.isdecimal():
-            raise InputError(f"{sheet.path}, row {line}: the slice {key!r} is not a whole number.")
-    return [int(key) if key else None for key in keys]
-
-
-def _boxes(sheet: Sheet, names: Sequence[str], scans: Sequence[Found], request: Request) -> list[Box | None]:
-    values = _numbers(sheet, names, 4, "box")
-    drawn = np.nan_to_num(values).max(axis=1) > 1  # Tables write zeros, -1 or 0,0,1,1 where there is no box.
-    if not drawn.any() and (values > 0).any():
-        raise InputError(f"{sheet.path}: the boxes are fractions of the image, and not four numbers of pixels.")
-    if drawn.any() and _are_extents(names, values[drawn], list(itertools.compress(scans, drawn)), request):
-        values[:, 2:] += values[:, :2]
-    return [
-        (math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)) if has_box else None
-        for (left, top, right, bottom), has_box in zip(values.tolist(), drawn, strict=True)
-    ]
-
-
-def _are_extents(names: Sequence[str], boxes: np.ndarray, scans: Sequence[Found], request: Request) -> bool:
-    """Tells whether the last two numbers are a width and a height, and not the far corner."""
-    key = column_key(names[-1])
-    if len(names) > 1 or key.endswith(("xyxy", "xywh")):
-        return key.endswith(("h", "height"))
-    if (boxes[:, 2:] <= boxes[:, :2]).any():
-        return True
-    far_corners = boxes[:, :2] + boxes[:, 2:]
-    for row in set(map(int, np.argsort(far_corners, axis=0)[-3:].ravel())):
-        try:
-            scan = scans[row].read()
-        except Exception:  # It is reported later, with every other unreadable file.
-            continue
-        if isinstance(scan, Scan) and (far_corners[row] > np.array(scan.pixels.shape[2:0:-1]) + 1).any():
-            return False
-    request.account.note(
-        "The boxes are read as x, y, width, height, which gives the larger of two possible regions. "
-        "If they hold two corners, name their column box_xyxy."
-    )
-    return True

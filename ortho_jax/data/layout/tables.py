@@ -76,6 +76,9 @@ def list_located(located: Located, finder: Finder, request: Request) -> Cases:
     spare = in_plain_notation(spare)
     cases = cases_of_scans(first, folders.splits if split is None else _splits(sheet, split))
     stated, likely = _ids(sheet, patient, folders, labels, request)
+    # Beside a column of patients, another id may join a few of them. One that joins many names a cohort.
+    fewest = len(set(stated)) / 4 if patient and headings.is_headed(patient, Heading.PATIENT) else 0
+    likely |= {origin: ids for origin, ids in _likely_ids(spare, labels).items() if len(set(ids)) >= fewest}
     cases = dataclasses.replace(
         cases,
         scans={name if len(paths) > 1 else "": list(scans) for name, scans in located.scans.items()},
@@ -83,7 +86,7 @@ def list_located(located: Located, finder: Finder, request: Request) -> Cases:
         regions=table_regions.read_regions(sheet, region_columns, list(located.scans.values()), finder, request),
         gathered=[True] * len(sheet) if located.by_folder or request.options.layout else [],
         stated_ids=stated,
-        likely_ids={**cases.likely_ids, **likely, **_likely_ids(spare, labels)},
+        likely_ids={**cases.likely_ids, **likely},
         columns=spare,
     )
     if len(paths) > 1:
