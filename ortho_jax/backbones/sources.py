@@ -31,6 +31,8 @@ def load_encoder(source: Source, module: str = "") -> Encoder:
     if not isinstance(source, str | os.PathLike):
         return _as_encoder(source, "The backbone")
     name = os.fspath(source)
+    if name.endswith(".py"):
+        raise InputError(f"Name the function in {name} too, as in {name}:features.")
     if not _CODE.fullmatch(name) or Path(name).exists():
         return load_backbone(name, module)
     encoder = _as_encoder(import_object(name), name)

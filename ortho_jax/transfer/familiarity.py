@@ -11,6 +11,7 @@ from ortho_jax.transfer.recipes.linear import column_means, fill_blanks
 
 _FALSE_ALARMS = 0.01  # The share of familiar cases that lie past the limit, in each part of the features.
 _MARGIN = 1.1  # Widens the limit, because there are many parts and few cases to set it by.
+_LEAST_LIMIT = 1e-3  # In columns that never vary, anything nearer is rounding.
 _MOST_CASES = 1000
 _MOST_AXES = 32
 _NUM_FOLDS = 5
@@ -60,7 +61,8 @@ class Familiarity:
             for part in spans(block.parts):
                 values, floor = columns[sample, part], _VARIANCE_FLOOR * (block.kind == "image")
                 left_out = [_cloud(values[folds != k], floor).distances(values[folds == k]) for k in np.unique(folds)]
-                limit = _MARGIN * np.quantile(np.concatenate(left_out), 1 - _FALSE_ALARMS, method="weibull")
+                far = np.quantile(np.concatenate(left_out), 1 - _FALSE_ALARMS, method="weibull")
+                limit = max(_MARGIN * far, _LEAST_LIMIT)
                 never_blank = not np.isnan(columns[:, part]).all(1).any()
                 cloud = _cloud(values, floor)
                 clouds.append(dataclasses.replace(cloud, limit=np.array(limit), never_blank=np.array(never_blank)))

@@ -8,6 +8,7 @@ from support import assert_close
 from transfer_support import quadrants, random_images, whole_cases
 
 from ortho_jax import InputError
+from ortho_jax.data.sources import read_images
 from ortho_jax.transfer.features import CaseFeatures, FeatureExtractor
 from ortho_jax.transfer.features.covariates import Covariate
 from ortho_jax.transfer.recipes import RECIPES
@@ -39,6 +40,15 @@ def test_a_lesion_in_any_one_slice_of_the_second_sequence_is_found():
     data = whole_cases({"t2": first, "dwi": second})
     fit = RECIPES["default"].fit(reader().fit(data).transform(data), labels, np.arange(60) % 5)
     assert np.mean(fit.inner_scores.argmax(1) == labels) > 0.95 and fit.choices["weight_dwi"] > 0.9
+
+
+def test_deep_images_that_differ_only_in_their_values_are_told_apart():
+    labels = np.arange(40) % 2
+    data = read_images(
+        [(800 + 400 * label + 300 * random_images(8, 8, seed=i)).astype(np.uint16) for i, label in enumerate(labels)]
+    )
+    fit = RECIPES["default"].fit(reader().fit(data).transform(data), labels, np.arange(40) % 5)
+    assert (fit.inner_scores.argmax(1) == labels).all() and fit.choices["weight_intensities"] > 0.9
 
 
 def test_a_model_of_single_pictures_takes_one_picture_of_a_volume():

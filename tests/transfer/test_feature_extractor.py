@@ -57,6 +57,7 @@ def test_a_function_gets_square_colour_images_in_the_unit_range():
         (lambda images: images[0, 0], r"got the shape \(8, 3\)"),
         (lambda images: {"features": images}, "got a dict"),
         (lambda images: np.full((len(images), 2), np.nan), "not finite"),
+        ("mine.py", "as in mine.py:features"),
         (42, "neither a function"),
     ],
 )

@@ -125,6 +125,12 @@ def test_one_odd_measurement_is_not_hidden_by_thousands_of_image_features():
     assert familiarity.unfamiliar(Features(values[200:], blocks)).tolist() == [False, True, True, False, True]
 
 
+def test_a_covariate_that_never_varied_is_unfamiliar_only_when_it_does():
+    blocks = (Block("covariates", "covariate", (1,)),)
+    familiarity = Familiarity.fit(Features(np.full((37, 1), 0.7, np.float32), blocks), np.arange(37))
+    assert familiarity.unfamiliar(Features(np.float32([[0.7], [1.5]]), blocks)).tolist() == [False, True]
+
+
 def bright_spots(images):
     return np.sort(images.reshape(len(images), -1), axis=1)[:, -90::10]
 
