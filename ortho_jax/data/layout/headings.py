@@ -40,7 +40,7 @@ class Heading(enum.Enum):
         "|(.*(study|clinical|data|imaging|anatom|body|cv|k))?(site|cent(er|re)|hospital|institution|scanner|manufacturer"
         "|vendor|device|modality|protocol|reader|rater|annotator|rad|radiologist|doctor|batch|fold|zip|icd[0-9]*)"
         "(id|name|code|model.*|type|general)?|.*(date|time|description)|(date|time).*"
-        "|view.*|side|laterality|year|width|notes?|comments?|source|unnamed.*|index|is(train|test|val|valid)"
+        "|view.*|projection|frontallateral|appa|side|laterality|year|width|notes?|comments?|source|unnamed.*|index|is(train|test|val|valid)"
     )
 
 

@@ -17,8 +17,8 @@ _PERSON_COLUMN = re.compile(
 )
 _ID_COLUMN = re.compile(rf"(?i:(.*[\W_])?({_ID_WORD})|.*[a-z]{{3}}(id|uid))|.*[a-z](ID|Id|UID|Key|Code|No|Number)")
 _NOT_PEOPLE = re.compile("class|label|categ|diagnos|target|slice|frame|instancen|seriesn|stage|grade|type")
-_MEASURED = re.compile(r"-?\d*[.,]\d+(e-?\d+)?|\d{1,4}[/.-]\d\d?[/.-]\d{2,4}.*")  # A decimal or a date.
-_CODE = re.compile(r"(?=.*[a-z]).*\d\d.*|0\d+|\d{5,}|\d+([._-]\d+){1,}")
+_MEASURED = re.compile(r"-?\d*[.,]\d+(e-?\d+)?|\d{1,4}[/.-]\d\d?[/.-]\d{2,4}([ t].*)?")  # A decimal or a date.
+_CODE = re.compile(r"(?=.*[a-z]).*\d\d.*|[\da-f-]{8,}|0\d+|\d{5,}|\d+([._-]\d+){1,}")
 
 _WORDED_ID = re.compile(rf"(?<![a-z0-9])(({_PERSON}|p)[ _-]?(id|no)?[ _-]?[a-z]{{0,3}}\d+(?!\d)|tcga-\w\w-\w{{4}})")
 _FIELD = re.compile(r"[^\W_]+")
@@ -29,6 +29,8 @@ _DATE = re.compile(r"(?<=\w)[ _-](19|20)\d\d-?[01]\d-?[0-3]\d$")
 
 def is_id_column(name: str, cells: Sequence[str], labels: Sequence[str], *, may_be_feature: bool = False) -> bool:
     """Tells whether a column with no usual name holds ids that cases of one patient share."""
+    if not may_be_feature and not any(map(_MEASURED.fullmatch, cells[:1])):
+        cells = without_visits(cells, numbered_too=False) or cells
     keys = ["" if is_missing(cell) else id_key(cell) for cell in cells]
     sizes = collections.Counter(filter(None, keys))
     distinct = {text_key(cell) for cell in cells if not is_missing(cell)}
@@ -54,7 +56,7 @@ def is_id_column(name: str, cells: Sequence[str], labels: Sequence[str], *, may_
     if repeated < 0.5 or len(cells) > 50 * len(sizes):
         return False
     numbered = all(key.isdigit() for key in sizes)
-    if not numbered and len(sizes) < 4 * MIN_GROUPS:  # Such as the subtypes of a diagnosis.
+    if not numbered and len(sizes) < min(4 * MIN_GROUPS, len(cells) / 8):  # Such as the subtypes of a diagnosis.
         return False
     in_runs = sum(before != after for before, after in zip(keys, keys[1:], strict=False)) < len(sizes)  # noqa: RUF007
     if may_be_feature:
