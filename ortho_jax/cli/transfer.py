@@ -10,7 +10,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     reading.add_flags(parser)
     parser.add_argument("--backbone", action="append", metavar="B", help=f"{flags.BACKBONE_HELP}; repeat it to compare")
-    parser.add_argument("--recipe", default="default", help="default, or the thesis's svm, two_svm or l1_svm")
+    parser.add_argument("--recipe", default="default", help="such as default, or the thesis's svm, two_svm or l1_svm")
     parser.add_argument("--positive", metavar="CLASS", help="the class to look for, such as malignant")
     parser.add_argument("--sensitivity", type=float, metavar="S", help="fix the threshold to find this share, as 0.9")
     parser.add_argument("--covariates", type=names, default=(), metavar="A,B", help="columns to use beside the images")

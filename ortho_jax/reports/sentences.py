@@ -89,12 +89,12 @@ def rule(assessment: Assessment, thresholds: Mapping[str, float]) -> list[Block]
     """Returns how a prediction follows from the probabilities, with the saved model's thresholds."""
     if not thresholds:
         return []
-    listed = listing((f"{threshold:.3f} for {name}" for name, threshold in thresholds.items()), 30)
+    listed = listing((f"{threshold:#.3g} for {name}" for name, threshold in thresholds.items()), 30)
     if assessment.findings:
         return [f"A finding is predicted when its probability exceeds its threshold: {listed}."]
     if len(thresholds) == 2:
         focus = assessment.focus_name
-        return [f"A case is called {focus} when its probability of {focus} exceeds {thresholds[focus]:.3f}."]
+        return [f"A case is called {focus} when its probability of {focus} exceeds {thresholds[focus]:#.3g}."]
     if len(set(thresholds.values())) == 1:
         return ["The prediction is the most probable class."]
     return [f"The prediction is the class whose probability is the highest multiple of its threshold: {listed}."]

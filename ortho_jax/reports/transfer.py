@@ -83,14 +83,14 @@ def _site_alerts(result: TransferResult) -> list[Block]:
 
 
 def _sensitivity_alerts(result: TransferResult) -> list[Block]:
-    """Names the classes with too few cases to fix a threshold for the sensitivity that was asked for."""
+    """Names the classes with too few patients to fix a threshold for the sensitivity that was asked for."""
     if not (wanted := result.settings.sensitivity):
         return []
-    counts = result.main.class_counts()
-    names = result.main.findings or [result.main.focus_name]
-    # Even a threshold under all of n cases lets a new one through with the chance 1 / (n + 1).
-    few = [name for name in names if counts[name] / (counts[name] + 1) < wanted]
-    text = f"There are too few cases of {listing(few)} to fix a threshold for a sensitivity of {wanted:g}."
+    outcomes = result.main.targets.separately()
+    counts = {own.classes[own.focus]: own.units_per_class()[own.focus] for own in outcomes if own.focus is not None}
+    # Even a threshold under all of n patients lets a new one through with the chance 1 / (n + 1).
+    few = [name for name, count in counts.items() if count / (count + 1) < wanted]
+    text = f"There are too few patients with {listing(few)} to fix a threshold for a sensitivity of {wanted:g}."
     return [Alert(text)] if few else []
 
 

@@ -64,7 +64,8 @@ def _opening(validation: Validation) -> list[Block]:
     scored = validation.data.take(validation.scored)
     new = " that it was not trained on" if validation.remembers and not validation.same_ids else ""
     verdict = sentences.result(assessment, f"On {len(scored):,} cases{new}")
-    if (earlier := validation.record.get("metrics", {}).get(assessment.main_metric)) is not None:
+    earlier = validation.record.get("metrics", {}).get(assessment.main_metric)
+    if earlier is not None and assessment.main_metric in assessment.per_case.values:
         verdict += f" Cross-validation on {validation.record['name']} had given {earlier:.2f}."
     caveats = " ".join(sentences.caveats(scored, assessment))
     alerts = sentences.shortcut_alerts(validation.shortcuts, scored)

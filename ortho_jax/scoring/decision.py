@@ -13,6 +13,7 @@ import scipy  # It loads each submodule on first use, and a plain prediction nee
 
 _LOG_SLOPE_RANGE = (-3.0, 5.0)  # The lowest keeps the order of the cases visible in printed probabilities.
 _ROUNDING_NOISE = 1e-9
+_LARGEST_LOG_ODDS = 100.0  # Keeps every threshold above zero.
 
 
 def decide(probabilities: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -45,6 +46,12 @@ class Decision:
     def most_probable(cls, classes: Sequence[str]) -> "Decision":
         """Returns the decision for a network's logits."""
         return cls.released(classes, np.eye(len(classes)), np.zeros(len(classes)))
+
+    @classmethod
+    def blind(cls, classes: Sequence[str], mix: np.ndarray, num_scores: int) -> "Decision":
+        """Returns the decision that ignores the scores: it gives the classes' shares, and predicts the commonest."""
+        count = len(classes)
+        return cls(tuple(classes), np.zeros((num_scores, count)), np.log(mix), np.full(count, 1 / count))
 
     @classmethod
     def released(cls, classes: Sequence[str], weights: np.ndarray, intercept: np.ndarray) -> "Decision":
@@ -80,14 +87,15 @@ class Decision:
           positive: an index into `classes`.
           positive_scores: the scores of cases of that class, from models that were not fitted on them.
         """
-        probabilities = self.probabilities(positive_scores)
-        strongest_rival = np.delete(probabilities / self.thresholds, positive, axis=1).max(1)
-        tipping_points = probabilities[:, positive] / np.maximum(strongest_rival, np.finfo(float).eps)
+        # In logarithms, so that which cases pass does not depend on the slope, which all folds share.
+        logits = np.asarray(positive_scores, np.float64) @ self.weights + self.intercept
+        log_thresholds = np.log(self.thresholds)
+        strongest_rival = np.delete(logits - log_thresholds, positive, axis=1).max(1)
+        tipping_points = (logits[:, positive] - strongest_rival).clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
         # A new case falls below the k-th lowest of n with the chance k / (n + 1), which is Weibull's quantile.
-        threshold = np.quantile(tipping_points, 1 - sensitivity, method="weibull")
-        thresholds = self.thresholds.copy()
-        thresholds[positive] = threshold * (1 - 1e-5)  # So that cases that tie with it are found.
-        return dataclasses.replace(self, thresholds=thresholds / thresholds.sum())
+        tipping_point = np.quantile(tipping_points, 1 - sensitivity, method="weibull")
+        log_thresholds[positive] = tipping_point - 1e-5  # So that cases that tie with it are found.
+        return dataclasses.replace(self, thresholds=scipy.special.softmax(log_thresholds))
 
 
 def fit_decisions(

@@ -64,6 +64,12 @@ class Evaluation(Assessment):
         return self.outcomes[0].probabilities
 
     @property
+    def thresholds(self) -> np.ndarray:
+        """Beside each of `probabilities`, the threshold of the model that gave it."""
+        columns = [cases.thresholds for cases in self.outcomes if cases.thresholds is not None]
+        return np.stack([own[:, 1] for own in columns], axis=1) if self.findings else columns[0]
+
+    @property
     def choices(self) -> list[dict[str, float]]:
         """What the recipe chose in each fold."""
         return [median_choices([model.fit.choices for model in fold]) for fold in zip(*self.models, strict=True)]
@@ -101,7 +107,7 @@ def evaluate(
       num_folds: stratified; fewer are used if a class has fewer patients.
       seed: of the folds and the intervals.
       positive: the class to look for. Its F1 is reported instead of the macro mean.
-      sensitivity: the share of that class that the threshold is to find.
+      sensitivity: the share of that class that the threshold is to find. Of two classes, it needs no `positive`.
       outcome: "classes", "grades" (which are sorted as the labels sort) or "continuous".
 
     >>> from sklearn.datasets import load_wine
@@ -191,9 +197,14 @@ def fit_models(
     mix = np.bincount(targets.labels[known]) / known.sum()
     scores, labels = [fit.inner_scores for fit in fits], [targets.labels[own] for own in rows]
     decisions = fit_decisions(scores, labels, targets.classes, mix, balanced=recipe.balanced or kind == "numbers")
-    if targets.sensitivity is not None and targets.positive is not None:
+    if not recipe.balanced:
+        # Scores that are the same for every case still differ between folds, against each fold's own mix.
+        is_blind = [not np.ptp(fit.score(features[own]), axis=0).any() for fit, own in zip(fits, rows, strict=True)]
+        blind = Decision.blind(targets.classes, mix, num_scores=scores[0].shape[1])
+        decisions = [blind if is_blind[index] else decision for index, decision in enumerate(decisions)]
+    if targets.sensitivity is not None and targets.focus is not None:
         decisions = [
-            decision.at_sensitivity(targets.sensitivity, targets.positive, fit.inner_scores[own == targets.positive])
+            decision.at_sensitivity(targets.sensitivity, targets.focus, fit.inner_scores[own == targets.focus])
             for decision, fit, own in zip(decisions, fits, labels, strict=True)
         ]
     return [Model(*parts) for parts in zip(fits, decisions, rows, strict=True)]

@@ -53,6 +53,11 @@ class Settings:
     subgroups: tuple[str, ...] = ()
     sensitivity: float | None = None
 
+    def __post_init__(self) -> None:
+        # From Python they may be paths, which config.json cannot hold.
+        object.__setattr__(self, "data", str(self.data))
+        object.__setattr__(self, "backbones", tuple(map(str, self.backbones)))
+
 
 @dataclasses.dataclass(frozen=True)
 class TransferResult:

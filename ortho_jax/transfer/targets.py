@@ -1,12 +1,14 @@
 """What is to be predicted, and the folds in which it is cross-validated."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from ortho_jax.data import splits
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.spelling import text_key
 from ortho_jax.errors import InputError, choose, listing
 from ortho_jax.scoring.assessment import Assessment, finding_classes
 from ortho_jax.scoring.decision import Decision
@@ -17,6 +19,7 @@ MAX_EXAMPLES = 20_000
 MIN_PATIENTS = 3  # Per class: one to test on, one to choose on and one to fit on.
 _MIN_PATIENTS_CONTINUOUS = 10
 _MOST_STRATA = 20
+_NEGATIVE_NAME = re.compile(r"0|-1?|n|no|false|neg|negative|absent|normal|benign|healthy|controls?|non.+|not?[ _-].+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Targets:
       units: cases that must share a fold have one number.
       outcome: "classes", "grades", "continuous" or "findings".
       positive: the class that the user looks for, if one was named.
-      focus: the class whose sensitivity is reported: the positive one, or else the rarer of two.
-      sensitivity: the share of positive cases that the threshold is to find, if one was chosen.
+      focus: the class whose sensitivity is reported: the positive one, or else `likely_positive` of two.
+      sensitivity: the share of that class's cases that the threshold is to find, if one was chosen.
     """
 
     labels: np.ndarray
@@ -140,12 +143,19 @@ def aimed_at(targets: Targets, positive: object, sensitivity: float | None) -> T
         else:
             index = choose("class", str(positive).strip().casefold(), {c.casefold(): i for i, c in enumerate(classes)})
         return dataclasses.replace(targets, positive=index, focus=index, sensitivity=sensitivity)
+    if len(classes) == 2:
+        return dataclasses.replace(targets, focus=likely_positive(classes, targets.labels), sensitivity=sensitivity)
     if sensitivity is not None:
         raise InputError(f"--sensitivity needs the class to look for. Name it with --positive: {listing(classes)}.")
-    if len(classes) == 2:
-        second_is_rarer = np.sum(targets.labels == 1) <= np.sum(targets.labels == 0)
-        return dataclasses.replace(targets, focus=int(second_is_rarer))
     return targets
+
+
+def likely_positive(classes: Sequence[str], labels: np.ndarray) -> int:
+    """Returns which of two classes is looked for: the other's name says that nothing is there, or else it is rarer."""
+    first_is_negative, second_is_negative = (bool(_NEGATIVE_NAME.fullmatch(text_key(name))) for name in classes)
+    if first_is_negative != second_is_negative:
+        return int(first_is_negative)
+    return int(np.sum(labels == 1) <= np.sum(labels == 0))
 
 
 def plan_folds(targets: Targets, num_folds: int, seed: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from ortho_jax.transfer import cues, prediction_table, results_file
 from ortho_jax.transfer.classifier import Classifier
 from ortho_jax.transfer.examples import Example, choose_examples, with_maps
 from ortho_jax.transfer.subgroups import Subgroups, by_subgroup, check_subgroups
-from ortho_jax.transfer.targets import Targets, targets_of
+from ortho_jax.transfer.targets import Targets, likely_positive, targets_of
 
 _CUE_FOLDS = 10
 
@@ -73,9 +73,12 @@ class Validation:
 
     def results(self) -> dict[str, Any]:
         """Returns the content of results.json."""
+        metrics = self.assessment.metrics if self.assessment else {}
+        if self.assessment and self.assessment.focus_name:
+            metrics["threshold"] = self.thresholds[self.assessment.focus_name]
         return {
             "name": self.name,
-            "metrics": self.assessment.metrics if self.assessment else {},
+            "metrics": metrics,
             "intervals": self.assessment.intervals if self.assessment else {},
             **results_file.about_cases(self.data, self.predictions),
             "num_scored": len(self.scored),
@@ -199,5 +202,5 @@ def _targets_for(data: Dataset, decisions: Sequence[Decision], record: Mapping[s
     else:
         labels = data.labels
     patients = data.patients if data.patients_known else None
-    focus = record.get("focus", 1 if len(classes) == 2 else None)
+    focus = record.get("focus", likely_positive(classes, labels) if len(classes) == 2 else None)
     return Targets(labels, classes, patients, data.units, outcome, record.get("positive"), focus)

@@ -13,7 +13,9 @@ from support import TINY, write_image
 from ortho_jax import storage
 from ortho_jax.cli import main
 from ortho_jax.data import read
-from ortho_jax.transfer import compare_runs, load_classifier
+from ortho_jax.reports import sentences
+from ortho_jax.reports.transfer import summary
+from ortho_jax.transfer import Settings, compare_runs, load_classifier, run_transfer
 
 
 @pytest.fixture
@@ -177,6 +179,18 @@ def test_predictions_and_scores_follow_from_the_printed_probabilities(transfer, 
     assert [row["prediction"] for row in table] == [classes[index] for index in (chances / thresholds).argmax(1)]
     assert results["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[:, None] == np.array(classes), chances))
     assert ">稀<" in (tmp_path / "out/figures/roc.svg").read_text(encoding="utf-8")
+
+
+def test_a_threshold_is_shown_in_full_and_doubted_with_few_patients(tmp_path):
+    lines = [f"P{i // 6},{i // 6 % 2},{i // 6 % 2 + i / 70},{np.sin(i)}\n" for i in range(60)]
+    (tmp_path / "f.csv").write_text("patient,label,size,tone\n" + "".join(lines))
+    result = run_transfer(Settings(tmp_path / "f.csv", sensitivity=0.9), tmp_path / "out")
+    assert "too few patients with 1 to fix a threshold" in summary(result)
+    assert "exceeds 0.000400." in sentences.rule(result.main, {"0": 0.9996, "1": 0.0004})[0]
+
+    (tmp_path / "new.csv").write_text("label,size,tone\n0,0.1,0\n1,1.9,0\n0,0.2,1\n1,1.7,1\n")
+    results, table = predict(tmp_path, tmp_path / "new.csv")
+    assert results["metrics"]["threshold"] == result.thresholds["1"] == pytest.approx(float(table[0]["threshold_1"]))
 
 
 def test_predict_scores_only_the_labelled_cases_that_are_new(transfer, tmp_path):

@@ -93,6 +93,26 @@ def test_features_that_never_vary_score_exactly_chance():
     assert metrics["auc"] == metrics["balanced_accuracy"] == 0.5
 
 
+def test_an_svm_that_sees_nothing_scores_chance_and_predicts_the_commonest_class():
+    patients = np.r_[np.arange(20), np.random.default_rng(0).integers(20, size=40)]
+    result = evaluate(np.ones((60, 4)), patients % 3 > 0, patients, "svm", num_folds=4)
+    assert result.metrics["auc"] == 0.5 and result.predicted.all()
+
+
+@pytest.mark.parametrize(
+    ("rare", "common", "sought"),
+    [("benign", "malignant", 1), ("0", "1", 1), ("No tumour", "glioma", 1), ("covid", "normal", 0), ("a", "b", 0)],
+)
+def test_a_sensitivity_needs_no_positive_class_of_two(rare, common, sought):
+    is_common = np.arange(150) % 3 > 0
+    result = evaluate(noise(150, 3) + 0.4 * is_common[:, None], np.where(is_common, common, rare), sensitivity=0.9)
+    assert result.focus_name == (rare, common)[sought]
+    assert result.metrics["sensitivity"] == pytest.approx(0.9, abs=0.05)
+    column = result.targets.focus
+    called = result.probabilities[:, column] > result.thresholds[:, column]
+    np.testing.assert_array_equal(result.predictions == result.focus_name, called)
+
+
 def test_a_stable_model_keeps_the_interval_of_a_fixed_one():
     labels = np.arange(500) % 2
     result = evaluate(noise(500, 3) + labels[:, None], labels)
@@ -104,18 +124,17 @@ def test_a_stable_model_keeps_the_interval_of_a_fixed_one():
 
 @pytest.mark.parametrize("sensitivity", [None, 0.9])
 def test_a_test_fold_has_no_influence_on_its_own_model(sensitivity):
-    features, labels = make_classification(60, 30, random_state=0)
+    features, labels = make_classification(60, 30, class_sep=2, random_state=0)
     first = evaluate(features, labels, positive=1, sensitivity=sensitivity)
     held = np.flatnonzero(first.folds == 0)
     changed = features.copy()
     changed[held] *= -100
     second = evaluate(changed, labels, positive=1, sensitivity=sensitivity)
-    probes = Features.plain(noise(500, 30))
+    probes = Features.plain(noise(5000, 30))
     one, other = (result.models[0][0] for result in (first, second))
     np.testing.assert_array_equal(one.fit.score(probes), other.fit.score(probes))
-    assert (
-        np.mean(one.decision.predict(one.fit.score(probes)) == other.decision.predict(other.fit.score(probes))) > 0.99
-    )
+    scores = one.fit.score(probes)
+    np.testing.assert_array_equal(one.decision.predict(scores), other.decision.predict(scores))
 
 
 def test_probabilities_are_calibrated_and_decide_the_prediction():
@@ -157,7 +176,7 @@ def test_grades_and_continuous_outcomes_get_their_own_scores():
         ((noise(8, 2), [0, np.nan] * 4), {}, "NaN"),
         ((noise(8, 2), [0, 1] * 4, [1, 2, 3, 2, 5, 4, 7, 4]), {}, "3 patients, but '1' has 2"),
         ((noise(8, 2), [0, 1] * 4, None, "svn"), {}, "Known: default, svm, two_svm"),
-        ((noise(8, 2), [0, 1] * 4), {"sensitivity": 0.9}, "--positive: 0, 1"),
+        ((noise(8, 2), [0, 1, 2, 3] * 2), {"sensitivity": 0.9}, "--positive: 0, 1, 2, 3"),
         ((noise(8, 2), [0, 1] * 4), {"sensitivity": 90, "positive": 1}, "between 0 and 1"),
         ((noise(20, 2), [1.5] * 20), {"outcome": "continuous"}, "must vary"),
         ((noise(20, 2), range(20), None, "svm"), {"outcome": "continuous"}, "takes no continuous"),
