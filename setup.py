@@ -16,6 +16,7 @@ setup(
     entry_points={"console_scripts": ["ortho-jax = ortho_jax.cli:run"]},
     install_requires=[
         "absl-py>=2.1",
+        "charset-normalizer>=3.4",
         "filelock>=3.16",
         "flax>=0.12.8",
         "huggingface-hub>=1.0",
@@ -36,7 +37,6 @@ setup(
         "pydicom>=3.0.1",
         "pynrrd>=1.1",
         "python-calamine>=0.12",
-        "python-gdcm>=3.0.25",  # Decodes the lossless JPEG that scanners put in DICOM.
         "safetensors>=0.5",
         "scikit-image>=0.25",
         "scikit-learn>=1.8,<2",  # transfer/recipes/liblinear.py calls its liblinear binding directly.

@@ -1,6 +1,7 @@
 """Runs the code in the docs and the notebooks."""
 
 import re
+import runpy
 
 import jax
 import nbclient
@@ -41,6 +42,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             ]
+
+
+def test_the_api_reference_is_current():
+    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == built, "Run python docs/build_api.py"
 
 
 SMALL_SETTINGS = {

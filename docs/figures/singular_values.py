@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from ortho_jax.analysis import layer_spectra
-from ortho_jax.analysis.similarity import convolutions
 from ortho_jax.reports import figures
 from ortho_jax.reports.analysis import numbered_panel
 from ortho_jax.training import load_backbone
@@ -14,7 +13,7 @@ from ortho_jax.training import load_backbone
 spectra = {}
 for name, arm in (("without the penalty", "baseline"), ("with the penalty", "ocnn")):
     backbone = load_backbone(Path(sys.argv[1], arm, f"seed0/digits_0_to_4/trained/{arm}_seed0_fold0"))
-    spectra[name] = layer_spectra(backbone.variables, convolutions(backbone))
+    spectra[name] = layer_spectra(*backbone.convolutions())
 panels = [
     numbered_panel(layer, {name: np.sort(own[layer].singular_values)[::-1] for name, own in spectra.items()})
     for layer in ("layer1_1_conv1", "layer2_1_conv1", "layer3_1_conv1")

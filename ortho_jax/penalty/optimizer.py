@@ -20,19 +20,20 @@ class PenaltyState(NamedTuple):
     """The state of `add_orthogonal_penalty`.
 
     Optax does not tell a transformation where in a chain it stands, so this one watches its
-    smallest kernel. If that kernel moves by just the update that was returned, no optimiser follows.
+    smallest kernel. An optimiser that follows would move that kernel against the returned update.
 
     Attributes:
       count: the number of updates so far.
       watched_kernel: the smallest kernel before the last update.
       watched_update: what the last update returned for it.
-      is_last: whether the returned updates have been seen to reach the parameters unchanged.
+      agreement: the cosine between the kernel's first movement and the update before it; 0 until it
+        moves. Later movements are not judged, because momentum can point them anywhere.
     """
 
     count: jax.Array  # type: ignore[assignment]  # Optax's own name, though tuples have such a method.
     watched_kernel: jax.Array
     watched_update: jax.Array
-    is_last: jax.Array
+    agreement: jax.Array
 
 
 def add_orthogonal_penalty(
@@ -47,8 +48,8 @@ def add_orthogonal_penalty(
 ) -> "optax.GradientTransformation":
     """Adds the gradient of `weight * orthogonal_penalty(params, layers)` to the gradients.
 
-    First in an `optax.chain`, it gives the same updates as the term in the loss. Last in one, it
-    takes its own step down the penalty, with `weight` as the step size.
+    First in an `optax.chain`, it gives the same updates as the term in the loss. After the optimiser,
+    it takes its own step down the penalty, with `weight` as the step size.
 
     Args:
       weight: a number, or a schedule from the step count to a number.
@@ -68,21 +69,26 @@ def add_orthogonal_penalty(
 
     def init(params: PyTree) -> PenaltyState:
         kernel = gather_kernels(params, layers)[watched]
-        return PenaltyState(jnp.zeros((), jnp.int32), jnp.zeros_like(kernel), jnp.zeros_like(kernel), jnp.array(False))
+        return PenaltyState(
+            jnp.zeros((), jnp.int32), jnp.zeros_like(kernel), jnp.zeros_like(kernel), jnp.zeros((), jnp.float32)
+        )
 
     def update(updates: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, PenaltyState]:
         if params is None:
             raise InputError("add_orthogonal_penalty needs the parameters: update(grads, state, params).")
         kernels = gather_kernels(params, layers)
         strength = every * (weight(state.count) if callable(weight) else weight)
-        is_last = state.is_last | _moved_by_the_update(kernels[watched], state)
+        movement = kernels[watched] - state.watched_kernel
+        agreement = jnp.where(state.agreement == 0, _cosine(movement, state.watched_update), state.agreement)
+        follows_optimizer = agreement > 0.5
 
         def penalised(incoming: list[jax.Array]) -> list[jax.Array]:
             gradients, values = jax.grad(total_and_parts, has_aux=True)(kernels)
             outgoing = []
             for layer, update, gradient, value in zip(layers, incoming, gradients, values, strict=True):
                 excess = value - (layer.minimum if criterion == "conv" else 0)
-                factor = jnp.where(is_last, -jnp.minimum(strength, _longest_step(excess, gradient)), strength)
+                own_step = -jnp.minimum(strength, _longest_step(excess, gradient))
+                factor = jnp.where(follows_optimizer, own_step, strength)
                 outgoing.append(update + (factor.astype(gradient.dtype) * gradient).astype(update.dtype))
             return outgoing
 
@@ -92,7 +98,7 @@ def add_orthogonal_penalty(
             count=jnp.asarray(optax.safe_increment(state.count)),
             watched_kernel=jnp.copy(kernels[watched]),  # The caller may donate the parameters' buffers.
             watched_update=outgoing[watched].astype(kernels[watched].dtype),
-            is_last=is_last,
+            agreement=agreement,
         )
         return replace_kernels(updates, dict(zip(locate(updates, layers), outgoing, strict=True))), new_state
 
@@ -106,11 +112,11 @@ def on_every(every: int, count: jax.Array, function: Callable[[PyTree], PyTree],
     return lax.cond(count % every == every - 1, function, lambda unchanged: unchanged, operand)
 
 
-def _moved_by_the_update(kernel: jax.Array, state: PenaltyState) -> jax.Array:
-    """Whether the kernel has moved by the last update, within a tenth of that update's length."""
-    mismatch = kernel - (state.watched_kernel + state.watched_update)
-    movement = kernel - state.watched_kernel
-    return _squared_length(mismatch) < 0.01 * _squared_length(movement)
+def _cosine(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Returns the cosine of the angle between two arrays, or 0 if either is zero."""
+    product = jnp.sum(first.astype(jnp.float32) * second.astype(jnp.float32))
+    lengths = jnp.sqrt(_squared_length(first)) * jnp.sqrt(_squared_length(second))
+    return product / jnp.maximum(lengths, 1e-30)
 
 
 def _longest_step(excess: jax.Array, gradient: jax.Array) -> jax.Array:

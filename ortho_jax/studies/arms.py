@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # All that decides a job's result. It is stored beside the result, so that a stale one is noticed.
 Inputs = Mapping[str, Any]
+_READER = "reader_version"  # Jobs of version 0.1 lack this entry.
 
 
 @dataclasses.dataclass
@@ -115,7 +116,7 @@ class ArmRun:
         study, arm = self._study, self._arm
         num_folds = self._training.data.num_folds if arm.features == FROZEN else study.transfer_folds
         inputs = {"origin": origin, "transfer_folds": num_folds}
-        trained_on = [study.data[key] for key in arm.train_on]
+        trained_on = [study.data[key] for key in arm.train_on if study.data[key]]
 
         def job(recipe: str, data: Dataset) -> jobs.Result:
             return jobs.transfer(load(), data, recipe, num_folds, self._seed)
@@ -137,18 +138,21 @@ class ArmRun:
         name = f"{self._arm.name}, seed {self._seed}, {key}, {method}"
         folder = self._folder / key / method
         result_file = folder / "results.json"
+        stored = _inputs_if_begun(folder)
         try:
-            data = self._data.get(key, options)
+            data = self._data.get(key, options, as_released=stored is not None and _READER not in stored)
         except (NotRun, InputError, OSError) as error:
-            if not result_file.exists():
+            if stored is None or not result_file.exists():
                 self._found.record_failure(f"data {key}", error)
                 return None
-            # A finished job stays in the report when its data is no longer at hand.
-            inputs = {**inputs, "data": storage.read_json(folder / "inputs.json")["data"]}
+            fingerprint = stored["data"]  # A finished job stays in the report when its data is no longer at hand.
         else:
-            data = _split_as_before(data, folder / "inputs.json")
-            inputs = {**inputs, "data": data.fingerprint()}
-        self._check_inputs(name, folder, inputs)
+            fingerprint = data.fingerprint()
+        inputs = {**inputs, "data": fingerprint}
+        if stored is None:
+            storage.write_json(folder / "inputs.json", {**inputs, _READER: data.preparation.version})
+        else:
+            self._check_inputs(name, stored, inputs)
         if not result_file.exists():
             log.info("Running %s.", name)
             try:
@@ -160,14 +164,11 @@ class ArmRun:
         self._found.measurements.append(Measurement(self._arm.name, self._seed, key, method, **result))
         return inputs
 
-    def _check_inputs(self, name: str, folder: Path, inputs: Inputs) -> None:
-        """Stores the inputs of a job that has not begun, and refuses other inputs for one that has."""
-        file = folder / "inputs.json"
-        stored = storage.read_json(file) if file.exists() else None  # This refuses a file of the user's.
-        begun = any(folder.rglob("results.json")) or any(map(saved_epochs, folder.glob("*/checkpoints")))
-        if stored is None or not begun:
-            storage.write_json(file, inputs)
-        elif changed := differences(_with_newer_fields(stored), inputs):
+    def _check_inputs(self, name: str, stored: Inputs, inputs: Inputs) -> None:
+        """Refuses inputs other than those with which a job began."""
+        changed = differences(_with_newer_fields(stored), inputs)
+        changed.pop(_READER, None)
+        if changed:
             details = listing(f"{field} was {old!r}, now {new!r}" for field, (old, new) in changed.items())
             raise InputError(
                 f"{name} began with a different config: {details}. "
@@ -175,11 +176,13 @@ class ArmRun:
             )
 
 
-def _split_as_before(data: Dataset, inputs_file: Path) -> Dataset:
-    """Returns the data without its near-copy links if the job began without them, as in version 0.1."""
-    unlinked = dataclasses.replace(data, units=data.exact_units)
-    began_unlinked = inputs_file.exists() and storage.read_json(inputs_file)["data"] == unlinked.fingerprint()
-    return unlinked if began_unlinked else data
+def _inputs_if_begun(folder: Path) -> Inputs | None:
+    """Returns the stored inputs of a job that has a result or a checkpoint."""
+    if not (folder / "inputs.json").exists():
+        return None
+    stored = storage.read_json(folder / "inputs.json")  # This refuses a file of the user's.
+    begun = any(folder.rglob("results.json")) or any(map(saved_epochs, folder.glob("*/checkpoints")))
+    return stored if begun else None
 
 
 def _with_newer_fields(inputs: Inputs) -> Inputs:

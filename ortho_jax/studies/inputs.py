@@ -8,7 +8,7 @@ from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.backbones.export import load_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
-from ortho_jax.data.sources import read
+from ortho_jax.data.sources import read, read_as_released
 from ortho_jax.errors import InputError
 
 
@@ -24,16 +24,21 @@ class StudyData:
 
     def __init__(self, config: ConfigDict) -> None:
         self._config = config
-        self._read: dict[tuple[str, ReadOptions], Dataset | Exception] = {}
+        self._read: dict[tuple[str, ReadOptions, bool], Dataset | Exception] = {}
 
-    def get(self, key: str, options: ReadOptions) -> Dataset:
-        """Returns the data with this key. Raises `NotRun` if it is absent, or the reader's error."""
-        if (key, options) not in self._read:
+    def get(self, key: str, options: ReadOptions, as_released: bool) -> Dataset:
+        """Returns the data with this key, if asked as version 0.1 read it.
+
+        Raises `NotRun` if the data is absent, and else any error of the reader.
+        """
+        request = key, options, as_released
+        if request not in self._read:
+            reader = read_as_released if as_released else read
             try:
-                self._read[key, options] = read(self._source(key), options)
+                self._read[request] = reader(self._source(key), options)
             except (InputError, OSError) as error:
-                self._read[key, options] = error
-        found = self._read[key, options]
+                self._read[request] = error
+        found = self._read[request]
         if isinstance(found, Exception):
             raise found
         return found

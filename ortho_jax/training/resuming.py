@@ -1,6 +1,5 @@
 """Decides whether a config may continue the run that a workdir holds."""
 
-import dataclasses
 import shlex
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,16 @@ from ml_collections import ConfigDict
 from ortho_jax import storage
 from ortho_jax.backbones.export import EXPORT_NAME, is_published
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.sources import read, read_as_released
 from ortho_jax.errors import InputError
 from ortho_jax.training.checkpoints import saved_epochs
-from ortho_jax.training.config import completed
+from ortho_jax.training.config import completed, read_options
 from ortho_jax.training.optimizers import follows_length
 from ortho_jax.training.overrides import differences, override
 
 # These do not affect the epochs that are already done. The data itself is compared by its fingerprint.
 _MAY_CHANGE = ("checkpoint_every", "patience", "data.source", "data.image_root")
+_READER = "reader_version"
 _LENGTH = ("num_epochs", "max_steps")
 
 
@@ -56,20 +57,20 @@ def check_config(config: ConfigDict, stored: dict[str, Any], workdir: Path) -> N
         )
 
 
-def settle_data(data: Dataset, stored: dict[str, Any] | None, workdir: Path) -> tuple[Dataset, dict[str, Any]]:
-    """Returns the data to split, and the entries of config.json that identify it.
+def read_data(section: ConfigDict, stored: dict[str, Any] | None) -> Dataset:
+    """Reads a config's data. A run of version 0.1 goes on with the pixels and the split that it began with."""
+    reader = read_as_released if stored and stored.get(_READER, 1) == 1 else read
+    return reader(section.source, read_options(section))
 
-    Data whose images, labels, patients or splits are not those of the stored run is refused. A run that
-    was split without regard to near-copies goes on with that split, or it would train on its test images.
-    """
-    keeps_copies_together = stored is None or stored.get("keeps_copies_together", False)
-    if not keeps_copies_together:
-        data = dataclasses.replace(data, units=data.exact_units)
-    fingerprint = data.fingerprint()
-    if stored and stored["data_fingerprint"] != fingerprint:
+
+def data_record(data: Dataset, stored: dict[str, Any] | None, workdir: Path) -> dict[str, Any]:
+    """Returns the entries of config.json that identify the data, and refuses data that is not the stored run's."""
+    if stored is None:
+        return {"data_fingerprint": data.fingerprint(), _READER: data.preparation.version}
+    if stored["data_fingerprint"] != data.fingerprint():
         source = stored["config"]["data"]["source"]
         raise InputError(f"{workdir} was trained on other data: data.source was {source!r}, with other content.")
-    return data, {"data_fingerprint": fingerprint, "keeps_copies_together": keeps_copies_together}
+    return {name: value for name, value in stored.items() if name != "config"}
 
 
 def _as_flag(value: Any) -> str:

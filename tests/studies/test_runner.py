@@ -93,7 +93,7 @@ def test_finished_jobs_stay_in_the_report_without_their_data_or_newer_fields(sca
     table = (tmp_path / "out/results.csv").read_text()
     inputs = tmp_path / "out/a/seed0/own/trained/inputs.json"
     older = json.loads(inputs.read_text())
-    del older["train"]["label_smoothing"], older["train"]["penalty"]["scale_free"]
+    del older["reader_version"], older["train"]["label_smoothing"], older["train"]["penalty"]["scale_free"]
     inputs.write_text(json.dumps(older))
     again = run_study(config, tmp_path / "out")
     assert len(first.measurements) == 2 and again.measurements == first.measurements and not again.not_run
