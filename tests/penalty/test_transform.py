@@ -62,7 +62,8 @@ def test_after_adam_it_still_descends(every, weight, scale):
 
 @pytest.mark.parametrize("after", [optax.scale_by_schedule(optax.linear_schedule(0, 0.8, 100)), optax.clip(1e-2)])
 def test_between_adam_and_a_later_step_it_still_descends(after):
-    assert 0 <= final_excess(optax.chain(optax.adam(1e-3), add_orthogonal_penalty(0.01, LAYERS), after)) < 0.1
+    optimizer = optax.chain(optax.adam(1e-3), add_orthogonal_penalty(0.01, LAYERS), after)
+    assert 0 <= final_excess(optimizer) < 0.05 * (orthogonal_penalty(PARAMS, LAYERS) - LAYERS.minimum)
 
 
 @pytest.mark.parametrize("optimizer", [optax.sgd(1.0, 0.9), optax.adam(optax.linear_schedule(0, 0.1, 10))])
