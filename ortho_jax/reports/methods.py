@@ -27,8 +27,8 @@ def methods(result: TransferResult) -> str:
         parts.append("Each finding had its own classifier, fitted and scored on the cases in which it was known.")
     if main.targets.classes:
         parts.append(
-            "Scores were turned into probabilities by one logistic slope for all folds, fitted on their inner folds. "
-            "It changes no prediction, but makes the cross-validated calibration and Brier score slightly optimistic."
+            "In each fold, scores were turned into probabilities by a logistic slope fitted on the inner folds. "
+            "The AUC ranks the pooled scores before that calibration."
         )
     if settings.sensitivity:
         parts.append(

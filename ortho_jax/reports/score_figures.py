@@ -1,6 +1,6 @@
 """The figures that describe a model's predictions. Each is one column of a paper wide."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +13,7 @@ from ortho_jax.reports import figures
 from ortho_jax.reports.page import Picture, SideBySide, plot
 from ortho_jax.scoring import curves
 from ortho_jax.scoring.assessment import Assessment
+from ortho_jax.scoring.predictions import Predictions
 
 _MOST_CURVES = 10
 _LONGEST_NAME = 28
@@ -30,15 +31,16 @@ def performance_figures(assessment: Assessment, folder: Path, prefix: str = "") 
     if not assessment.outcomes[0].classes:
         (cases,) = assessment.known()
         return SideBySide([saved(_scatter(cases.labels, cases.predicted), "predicted", "Predicted and true values.")])
-    chances = _chances(assessment)
+    chances = _chances(assessment, lambda cases: cases.probabilities)
     if not chances:
         return SideBySide([])
+    ranked = _chances(assessment, Predictions.ranked)
     shown = dict(list(chances.items())[:_MOST_CURVES])
     scope = f" for {next(iter(shown))}" if len(shown) == 1 else "s, each against the rest"
     scope += f" (the first {_MOST_CURVES})" if len(shown) < len(chances) else ""
     return SideBySide(
         [
-            saved(_roc(shown), "roc", f"ROC curve{scope}."),
+            saved(_roc({name: ranked[name] for name in shown}), "roc", f"ROC curve{scope}."),
             saved(_calibration(shown), "calibration", "Calibration. The diagonal is ideal."),
             saved(_net_benefit(shown), "decision_curve", "Decision curve. Dotted: treating every case."),
         ]
@@ -55,14 +57,14 @@ def learning_figure(curve: Mapping[int, float], metric: str, folder: Path) -> Pi
     return plot(figure, caption, folder / "learning_curve.svg")
 
 
-def _chances(assessment: Assessment) -> Chances:
+def _chances(assessment: Assessment, values_of: Callable[[Predictions], np.ndarray]) -> Chances:
     """Returns each finding, the one of two classes that is in focus, or each of several classes."""
     chances = {}
     for cases in assessment.known():
         for index in [cases.focus or 0] if len(cases.classes) == 2 else range(len(cases.classes)):
             is_positive = cases.labels == index
             if is_positive.any() and not is_positive.all():
-                chances[cases.classes[index]] = is_positive, cases.probabilities[:, index]
+                chances[cases.classes[index]] = is_positive, values_of(cases)[:, index]
     return chances
 
 

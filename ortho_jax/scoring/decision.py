@@ -87,7 +87,7 @@ class Decision:
           positive: an index into `classes`.
           positive_scores: the scores of cases of that class, from models that were not fitted on them.
         """
-        # In logarithms, so that which cases pass does not depend on the slope, which all folds share.
+        # In logarithms, so that which cases pass does not depend on the slope.
         logits = np.asarray(positive_scores, np.float64) @ self.weights + self.intercept
         log_thresholds = np.log(self.thresholds)
         strongest_rival = np.delete(logits - log_thresholds, positive, axis=1).max(1)
@@ -98,44 +98,39 @@ class Decision:
         return dataclasses.replace(self, thresholds=scipy.special.softmax(log_thresholds))
 
 
-def fit_decisions(
-    scores: Sequence[np.ndarray],
-    labels: Sequence[np.ndarray],
+def fit_decision(
+    scores: np.ndarray,
+    labels: np.ndarray,
     classes: Sequence[str],
     mix: np.ndarray,
     *,
     balanced: bool = True,
-) -> list[Decision]:
-    """Calibrates one model, or the models of all folds, without changing which class has the highest score.
+    slope: float | None = None,
+) -> Decision:
+    """Calibrates a model, without changing which class has the highest score.
 
-    Each model's scores are put on a common scale, and one slope turns them all into log odds (after
-    Platt 1999). A slope for each fold would lower the pooled AUC: leaving out the cases that a model gets
-    wrong steepens it, so mistakes would be the most confident predictions.
+    The scores are put on a standard scale, and a slope turns them into log odds (after Platt 1999).
 
     Args:
-      scores: for each model, its training cases' scores from inner folds. There is a column for each
-        class, or one column that rises with ordered classes.
-      labels: for each model, those cases' indices into `classes`.
+      scores: the training cases' scores from inner folds. There is a column for each class, or one
+        column that rises with ordered classes.
+      labels: those cases' indices into `classes`.
       classes: the names.
       mix: each class's share of all the cases.
       balanced: whether the scores already weigh the classes equally. The thresholds are then `mix`.
+      slope: by default, the one that fits the labels best.
     """
-    maps, scaled = [], []
-    for own, own_labels in zip(scores, labels, strict=True):
-        weights, offset = _class_scores(own, own_labels, len(classes))
-        if not balanced:  # Its lean towards the larger class is taken out of the probabilities.
-            offset = -np.average(own @ weights, axis=0, weights=1 / np.bincount(own_labels)[own_labels])
-        size = float(np.sqrt(np.mean((own @ weights + offset) ** 2)))
-        factor = 1 / size if size > _ROUNDING_NOISE else 0.0
-        maps.append((factor * weights, factor * offset))
-        scaled.append(factor * (own @ weights + offset))
-    slope = _fit_slope(np.concatenate(scaled), np.concatenate(labels), np.log(mix), repeats=len(scores))
-    decisions = []
-    for weights, offset in maps:
-        intercept = slope * offset + np.log(mix)
-        thresholds = mix if balanced else scipy.special.softmax(intercept)
-        decisions.append(Decision(tuple(classes), slope * weights, intercept, thresholds))
-    return decisions
+    weights, offset = _class_scores(scores, labels, len(classes))
+    if not balanced:  # Its lean towards the larger class is taken out of the probabilities.
+        offset = -np.average(scores @ weights, axis=0, weights=1 / np.bincount(labels)[labels])
+    centred = scores @ weights + offset
+    size = float(np.sqrt(np.mean(centred**2)))
+    factor = 1 / size if size > _ROUNDING_NOISE else 0.0
+    if slope is None:
+        slope = _fit_slope(factor * centred, labels, np.log(mix))
+    intercept = slope * factor * offset + np.log(mix)
+    thresholds = mix if balanced else scipy.special.softmax(intercept)
+    return Decision(tuple(classes), slope * factor * weights, intercept, thresholds)
 
 
 def _class_scores(scores: np.ndarray, labels: np.ndarray, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -148,11 +143,11 @@ def _class_scores(scores: np.ndarray, labels: np.ndarray, num_classes: int) -> t
     return grades[None], -grades * (scores.mean() + step * grades / 2)
 
 
-def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray, repeats: int) -> float:
-    """Returns the positive slope of least cross-entropy. Each case is among the rows up to `repeats` times."""
+def _fit_slope(scores: np.ndarray, labels: np.ndarray, offsets: np.ndarray) -> float:
+    """Returns the positive slope of least cross-entropy."""
     num_classes = scores.shape[1]
     # One case's worth of doubt, so that a perfect separation does not claim certainty.
-    doubt = repeats / len(labels)
+    doubt = 1 / len(labels)
     targets = (1 - doubt) * np.eye(num_classes)[labels] + doubt / num_classes
 
     def cross_entropy(log_slope: float) -> float:

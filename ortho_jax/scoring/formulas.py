@@ -91,7 +91,7 @@ class Formulas:
 
         A tie is a half.
         """
-        is_class, scores = self._cases.labels == index, self._cases.probabilities[:, index]
+        is_class, scores = self._cases.labels == index, self._cases.ranked()[:, index]
         levels, level_of = np.unique(scores[is_class], return_inverse=True)
         weights, shape = self._cases.case_weights(), (len(levels) + 1, self._members.shape[0])
         # A row for each level: the weight of each group's other cases that it is the first to tie with, or to beat.

@@ -178,6 +178,7 @@ def _with_imagined_patients(cases: Predictions) -> tuple[Predictions, int]:
         labels=np.r_[cases.labels, labels, labels],
         predicted=np.r_[cases.predicted, wrong, labels],
         probabilities=np.vstack([cases.probabilities, probabilities]),
+        scores=np.vstack([cases.ranked(), probabilities]),
         weights=np.r_[weights, sizes, sizes],
     )
     return extended, len(labels)

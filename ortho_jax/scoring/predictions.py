@@ -20,6 +20,7 @@ class Predictions:
       probabilities: a column for each class.
       thresholds: a column for each class, or None if the most probable class was predicted.
       units: cases that are not independent, such as a patient's, share one of these small integers.
+      scores: what the AUC ranks if the probabilities come from several models: theirs on one scale.
       weights: how much each case counts; None if all count alike.
       ordered: whether the classes are grades, from the lowest to the highest.
       positive: the class that the user looks for, if one was named.
@@ -39,6 +40,7 @@ class Predictions:
     positive: int | None = None
     focus: int | None = None
     instability: float | None = None
+    scores: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -51,6 +53,10 @@ class Predictions:
     def is_known(self) -> np.ndarray:
         """Returns which cases have a label."""
         return self.labels >= 0 if self.classes else np.isfinite(self.labels)
+
+    def ranked(self) -> np.ndarray:
+        """Returns what the AUC and the ROC curve rank, with a column for each class."""
+        return self.probabilities if self.scores is None else self.scores
 
     def case_weights(self) -> np.ndarray:
         """Returns how much each case counts."""
@@ -83,13 +89,16 @@ class Predictions:
             np.add.at(means, owner, shares)
             return means
 
+        def geometric_mean(chances: np.ndarray) -> np.ndarray:
+            return special.softmax(mean(np.log(np.maximum(chances, np.finfo(np.float32).tiny))), axis=1)
+
         patient = self.take(first)
         if not self.classes:
             return dataclasses.replace(patient, predicted=mean(self.predicted))
-        log_probabilities = np.log(np.maximum(self.probabilities, np.finfo(np.float32).tiny))
-        probabilities = special.softmax(mean(log_probabilities), axis=1)
+        probabilities = geometric_mean(self.probabilities)
+        scores = None if self.scores is None else geometric_mean(self.scores)
         predicted = decide(probabilities, np.ones(1) if patient.thresholds is None else patient.thresholds)
-        return dataclasses.replace(patient, predicted=predicted, probabilities=probabilities)
+        return dataclasses.replace(patient, predicted=predicted, probabilities=probabilities, scores=scores)
 
 
 def pool(parts: Sequence[Predictions], rows: Sequence[np.ndarray]) -> Predictions:

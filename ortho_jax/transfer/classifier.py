@@ -92,7 +92,7 @@ class Classifier:
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of the classes or of the findings; none for a continuous outcome."""
-        if len(self.heads) > 1:
+        if self.heads[0].name:
             return tuple(head.name for head in self.heads)
         return self.heads[0].decision.classes
 
@@ -129,7 +129,7 @@ class Classifier:
             scores = head.model(features)
             predictions.append(head.decision.predict(scores))
             probabilities.append(head.decision.probabilities(scores))
-        if len(self.heads) > 1:
+        if self.heads[0].name:
             return np.column_stack(predictions), np.column_stack([own[:, 1] for own in probabilities])
         return np.array(self.classes)[predictions[0]] if self.classes else predictions[0], probabilities[0]
 

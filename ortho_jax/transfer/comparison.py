@@ -94,18 +94,25 @@ def _assessment(run: _Run, units: np.ndarray, seed: int) -> Assessment:
     def numbers(column: str, blank: float = np.nan) -> np.ndarray:
         return np.array([float(row[column] or blank) for row in run.rows])
 
+    def scores(name: str) -> np.ndarray:
+        return numbers(f"score_{name}" if f"score_{name}" in run.rows[0] else f"probability_{name}")
+
     if run.outcome == "findings":
         outcomes = []
         for name in run.classes:
             chances = numbers(f"probability_{name}")
             labels, called = numbers(f"label_{name}", -1).astype(int), chances > numbers(f"threshold_{name}")
             both = np.stack([1 - chances, chances], axis=1)
-            outcomes.append(Predictions(finding_classes(name), labels, called.astype(int), both, units, positive=1))
+            ranked = np.stack([1 - scores(name), scores(name)], axis=1)
+            outcomes.append(
+                Predictions(finding_classes(name), labels, called.astype(int), both, units, positive=1, scores=ranked)
+            )
     elif run.classes:
         index_of = {storage.inert(name): index for index, name in enumerate(run.classes)}
         labels, called = (np.array([index_of[row[key]] for row in run.rows]) for key in ("label", "prediction"))
         probabilities = np.stack([numbers(f"probability_{name}") for name in run.classes], axis=1)
-        outcomes = [Predictions(run.classes, labels, called, probabilities, units, ordered=run.outcome == "grades")]
+        ranked, ordered = np.stack([scores(name) for name in run.classes], axis=1), run.outcome == "grades"
+        outcomes = [Predictions(run.classes, labels, called, probabilities, units, ordered=ordered, scores=ranked)]
     else:
         outcomes = [Predictions((), numbers("label"), numbers("prediction"), np.zeros((len(units), 0)), units)]
     findings = run.classes if run.outcome == "findings" else ()

@@ -10,7 +10,7 @@ from ortho_jax.data import splits
 from ortho_jax.data.dataset import digest
 from ortho_jax.errors import InputError, choose
 from ortho_jax.scoring.assessment import Assessment
-from ortho_jax.scoring.decision import Decision, fit_decisions
+from ortho_jax.scoring.decision import Decision, fit_decision
 from ortho_jax.scoring.instability import instability
 from ortho_jax.scoring.predictions import Predictions, pool
 from ortho_jax.transfer.recipes import RECIPES, Features, Fit, Recipe
@@ -20,10 +20,16 @@ from ortho_jax.transfer.workers import call_each
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """A recipe's fit of one outcome on the cases at the indices `rows`, and the decision that follows its scores."""
+    """A recipe's fit of one outcome on the cases at the indices `rows`, and the decision that follows its scores.
+
+    `ranking` is that decision with a fixed slope, and gives the scores that the pooled AUC ranks. Each fold's
+    own slope would lower it: leaving out the cases that a model gets wrong steepens the slope, so mistakes would
+    be the most confident predictions. A continuous outcome has none.
+    """
 
     fit: Fit
     decision: Decision
+    ranking: Decision | None
     rows: np.ndarray
 
 
@@ -62,6 +68,13 @@ class Evaluation(Assessment):
         if self.findings:
             return np.stack([cases.probabilities[:, 1] for cases in self.outcomes], axis=1)
         return self.outcomes[0].probabilities
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Beside each of `probabilities`, the score that the AUC ranks, which is on one scale in all folds."""
+        if self.findings:
+            return np.stack([cases.ranked()[:, 1] for cases in self.outcomes], axis=1)
+        return self.outcomes[0].ranked()
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -191,34 +204,39 @@ def fit_models(
     jobs = ((features[own], values[own], folds, kind) for own, folds in zip(rows, inner_folds, strict=True))
     fits = call_each(recipe.fit, jobs, parallel=recipe.slow and len(rows) > 1)
     if not targets.classes:
-        return [Model(fit, Decision.continuous(), own) for fit, own in zip(fits, rows, strict=True)]
+        return [Model(fit, Decision.continuous(), None, own) for fit, own in zip(fits, rows, strict=True)]
     # A fold rich in a class leaves its training set poor in it. Unless all folds assume one mix of classes,
     # their pooled probabilities rank the wrong way.
     mix = np.bincount(targets.labels[known]) / known.sum()
-    scores, labels = [fit.inner_scores for fit in fits], [targets.labels[own] for own in rows]
-    decisions = fit_decisions(scores, labels, targets.classes, mix, balanced=recipe.balanced or kind == "numbers")
-    if not recipe.balanced:
+    balanced = recipe.balanced or kind == "numbers"
+    models = []
+    for fit, own in zip(fits, rows, strict=True):
+        labels = targets.labels[own]
         # Scores that are the same for every case still differ between folds, against each fold's own mix.
-        is_blind = [not np.ptp(fit.score(features[own]), axis=0).any() for fit, own in zip(fits, rows, strict=True)]
-        blind = Decision.blind(targets.classes, mix, num_scores=scores[0].shape[1])
-        decisions = [blind if is_blind[index] else decision for index, decision in enumerate(decisions)]
-    if targets.sensitivity is not None and targets.focus is not None:
-        decisions = [
-            decision.at_sensitivity(targets.sensitivity, targets.focus, fit.inner_scores[own == targets.focus])
-            for decision, fit, own in zip(decisions, fits, labels, strict=True)
-        ]
-    return [Model(*parts) for parts in zip(fits, decisions, rows, strict=True)]
+        if not recipe.balanced and not np.ptp(fit.score(features[own]), axis=0).any():
+            decision = ranking = Decision.blind(targets.classes, mix, num_scores=fit.inner_scores.shape[1])
+        else:
+            decision = fit_decision(fit.inner_scores, labels, targets.classes, mix, balanced=balanced)
+            ranking = fit_decision(fit.inner_scores, labels, targets.classes, mix, balanced=balanced, slope=1.0)
+        if targets.sensitivity is not None and targets.focus is not None:
+            positive_scores = fit.inner_scores[labels == targets.focus]
+            decision = decision.at_sensitivity(targets.sensitivity, targets.focus, positive_scores)
+        models.append(Model(fit, decision, ranking, own))
+    return models
 
 
 def predict_with(model: Model, features: Features, targets: Targets, rows: np.ndarray) -> Predictions:
-    """Returns a model's predictions of the cases at these indices."""
-    return targets.take(rows).predictions(model.decision, model.fit.score(features[rows]))
+    """Returns a model's predictions of the cases at these indices, ready to be pooled with other models'."""
+    outputs = model.fit.score(features[rows])
+    predictions = targets.take(rows).predictions(model.decision, outputs)
+    return dataclasses.replace(predictions, scores=model.ranking.probabilities(outputs) if model.ranking else None)
 
 
 def _instability(models: Sequence[Model], targets: Targets) -> float:
     """Compares the scores that each case got in the inner folds of the different models."""
     if targets.classes:
-        scores = [model.fit.inner_scores @ model.decision.weights + model.decision.intercept for model in models]
+        rankings = [(model.fit.inner_scores, model.ranking) for model in models if model.ranking]
+        scores = [inner @ ranking.weights + ranking.intercept for inner, ranking in rankings]
         labels = np.eye(len(targets.classes))[targets.labels]
     else:
         scores, labels = [model.fit.inner_scores for model in models], targets.labels[:, None]

@@ -42,15 +42,18 @@ def table_text(columns: Mapping[str, Sequence[Any]]) -> str:
 
 
 def _evidence(assessment: Assessment) -> Columns:
-    """Returns the probabilities, and the thresholds by which the predictions follow from them."""
+    """Returns the probabilities, the thresholds by which the predictions follow, and the scores of the AUC."""
     probabilities: Columns = {}
     thresholds: Columns = {}
+    scores: Columns = {}
     for cases in assessment.outcomes:
         for index in [1] if assessment.findings else range(len(cases.classes)):
             probabilities[f"probability_{cases.classes[index]}"] = _rounded(cases.probabilities[:, index])
             if cases.thresholds is not None:
                 thresholds[f"threshold_{cases.classes[index]}"] = _rounded(cases.thresholds[:, index])
-    return probabilities | thresholds
+            if cases.scores is not None:
+                scores[f"score_{cases.classes[index]}"] = _rounded(cases.scores[:, index])
+    return probabilities | thresholds | scores
 
 
 def _names(assessment: Assessment, values: Sequence[np.ndarray]) -> list[Any]:

@@ -135,6 +135,8 @@ def test_a_test_fold_has_no_influence_on_its_own_model(sensitivity):
     np.testing.assert_array_equal(one.fit.score(probes), other.fit.score(probes))
     scores = one.fit.score(probes)
     np.testing.assert_array_equal(one.decision.predict(scores), other.decision.predict(scores))
+    np.testing.assert_array_equal(one.decision.probabilities(scores), other.decision.probabilities(scores))
+    np.testing.assert_array_equal(one.ranking.probabilities(scores), other.ranking.probabilities(scores))
 
 
 def test_probabilities_are_calibrated_and_decide_the_prediction():

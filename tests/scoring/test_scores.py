@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from ortho_jax.scoring import curves, intervals, seeds
 from ortho_jax.scoring.assessment import Assessment, finding_classes
 from ortho_jax.scoring.calibration import calibration_slope
-from ortho_jax.scoring.decision import Decision, fit_decisions
+from ortho_jax.scoring.decision import Decision, fit_decision
 from ortho_jax.scoring.predictions import Predictions
 from ortho_jax.scoring.shortcuts import encode_cue, score_cue
 
@@ -133,8 +133,8 @@ def test_net_benefit_counts_false_positives_by_the_thresholds_odds():
 def test_calibration_keeps_the_class_of_the_highest_score(seed, count):
     rng, labels = np.random.default_rng(seed), np.arange(50) % count
     scores, mix = rng.normal(np.eye(count)[labels]), rng.dirichlet(np.ones(count))
-    (fitted,) = fit_decisions([scores], [labels], "abcde"[:count], mix)
-    (leaning,) = fit_decisions([scores], [labels], "abcde"[:count], mix, balanced=False)
+    fitted = fit_decision(scores, labels, "abcde"[:count], mix)
+    leaning = fit_decision(scores, labels, "abcde"[:count], mix, balanced=False)
     stored = Decision.released("abcde"[:count], 3 * np.eye(count), rng.normal(size=count))
     for decision in (fitted, leaning, stored, Decision.from_json(fitted.to_json())):
         np.testing.assert_array_equal(decision.predict(scores), scores.argmax(1))
