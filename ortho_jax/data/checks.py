@@ -1,6 +1,7 @@
 """Checks of a whole set's prepared cases, for faults that no single file shows."""
 
 import collections
+import itertools
 import logging
 from collections.abc import Sequence
 
@@ -46,7 +47,11 @@ def usable_cases(prepared: Sequence[PreparedCase], manifest: Manifest, request: 
         )
     few_values = np.array([all(signs.like_a_mask for signs in case.signs.values()) for case in prepared])
     masks = np.zeros_like(blank)
-    if any(manifest.cases.gathered) and few_values.mean() < _NEARLY_ALL and (few_values & ~blank).any():
+    # If nearly all have few values, they are the data, unless each patient has a scan among many outlines.
+    ids = manifest.patients.ids
+    all_have_a_scan = bool(ids) and set(itertools.compress(ids, ~few_values)) == set(ids)
+    beside_scans = few_values.mean() < _NEARLY_ALL or all_have_a_scan
+    if any(manifest.cases.gathered) and beside_scans and (few_values & ~blank).any():
         # Beside many masks, the blank ones are the empty masks of healthy cases.
         masks = few_values if (few_values & ~blank).sum() > blank.sum() / 2 else few_values & ~blank
         names = [manifest.cases.names[index] for index in np.flatnonzero(masks)]

@@ -17,6 +17,7 @@ from ortho_jax.errors import InputError
 
 _MOST_CHANNELS = 8  # More are the time points of a film, of which the first is taken.
 _FEW_VALUES = 8  # At most so many, and an image looks like a mask.
+_NOISE = 32  # Grey levels by which JPEG may move a mask's black and white.
 
 Reader = Callable[..., Any]  # From a source to its scan or outlines.
 
@@ -229,6 +230,8 @@ def _signs(view: _View, shown: np.ndarray) -> Signs:
 def _count_values(values: np.ndarray) -> int:
     """Counts a scan's distinct values, but no further than is needed to tell it from a mask."""
     middle_row = values[len(values) // 2, values.shape[1] // 2, :, 0]
+    if values.dtype == np.uint8 and _is_black_and_white(values, middle_row):
+        return 2
     if len(set(middle_row[:: 1 + len(middle_row) // 64].tolist())) > _FEW_VALUES and not np.isnan(middle_row).any():
         return _FEW_VALUES + 1
     if (values == values[0, 0, 0]).all():  # One colour is blank too.
@@ -239,6 +242,14 @@ def _count_values(values: np.ndarray) -> int:
             break
         seen = np.union1d(seen, plane)
     return len(seen)
+
+
+def _is_black_and_white(values: np.ndarray, middle_row: np.ndarray) -> bool:
+    """Tells whether 8-bit values are two tones but for a little noise at the edges, as in a mask saved as JPEG."""
+    if 4 * np.count_nonzero((middle_row > _NOISE) & (middle_row < 255 - _NOISE)) > len(middle_row):
+        return False  # Most scans end here.
+    black, white = np.count_nonzero(values <= _NOISE), np.count_nonzero(values >= 255 - _NOISE)
+    return bool(4 * (values.size - black - white) < min(black, white))
 
 
 def _measure(view: _View, region: Region, rules: Rules) -> dict[str, float]:

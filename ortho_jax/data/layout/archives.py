@@ -18,7 +18,8 @@ from ortho_jax.data.spelling import SPLIT_NAMES
 from ortho_jax.errors import InputError, listing
 
 _PREFIXES = {"": "train"} | {f"{name}_": split for name, split in SPLIT_NAMES.items()}
-_IMAGES = ("images", "volumes")
+_CONTENTS = ("images", "volumes", "features", "imgs", "image", "x")
+_LABELS = ("labels", "label", "targets", "y")
 _PATIENTS = ("groups", "patients", "patient_ids", "patient", "patient_id")
 
 
@@ -60,8 +61,14 @@ def list_digits(selection: str, request: Request) -> Cases:
 
 
 def without_prefix(key: str) -> str:
-    """Returns an array's name in lower case, without the prefix of its split."""
-    return min((key.lower().removeprefix(prefix) for prefix in _PREFIXES), key=len)
+    """Returns an array's name in lower case, without its split."""
+    return min((_split_first(key).removeprefix(prefix) for prefix in _PREFIXES), key=len)
+
+
+def _split_first(key: str) -> str:
+    """Returns a name in lower case, with x_train turned into train_x."""
+    name, _, last = key.lower().rpartition("_")
+    return f"{last}_{name}" if name and last in SPLIT_NAMES else key.lower()
 
 
 class _Columns:
@@ -72,7 +79,7 @@ class _Columns:
         self._keys: dict[str, dict[str, str]] = {}
         for key in arrays:
             name = without_prefix(key)
-            self._keys.setdefault(name, {})[key.lower().removesuffix(name)] = key
+            self._keys.setdefault(name, {})[_split_first(key).removesuffix(name)] = key
         self.names = list(self._keys)
 
     def pick(self, typed: str, usual: tuple[str, ...]) -> list[str]:
@@ -115,15 +122,19 @@ def list_arrays(arrays: Mapping[str, np.ndarray], request: Request, origin: str 
     columns, options = _Columns(arrays), request.options
     stored = request.preparation.options.path_column if request.preparation else ""
     remembered = stored if set(comma_list(stored.lower())) <= set(columns.names) else ""
-    contents = columns.pick(options.path_column or remembered, _IMAGES) or columns.pick("", ("features",))
+    contents = columns.pick(options.path_column or remembered, _CONTENTS) or columns.pick("", ("features", "x"))
     if not contents:
-        raise InputError(f"expected arrays named images and labels, or train_images and so on; got {listing(arrays)}")
+        raise InputError(
+            f"expected arrays named images and labels, or train_images and so on; got {listing(arrays)}. "
+            "Name others with --path_column and --label_column."
+        )
     parts = columns.parts(contents[0])
     counts = {prefix: len(np.atleast_1d(part)) for prefix, part in parts.items()}
     check_count(sum(counts.values()), request.limit)
-    labels = columns.pick(options.label_column, ("labels", "label"))
+    labels = columns.pick(options.label_column, _LABELS)
     patients = columns.pick(options.patient_column, _PATIENTS)
-    uses_regions = contents != ["features"] and (request.preparation is None or request.preparation.regions)
+    are_features = contents == ["features"] or (contents == ["x"] and all(part.ndim == 2 for part in parts.values()))
+    uses_regions = not are_features and (request.preparation is None or request.preparation.regions)
     masks = columns.pick(options.region_column, ("masks",)) if uses_regions else []
     spare = _spare_columns(columns, {*contents, *labels, *patients, *masks}, counts, request)
     label_cells = {name: cells for own in labels for name, cells in columns.texts(own, counts).items()}
@@ -142,7 +153,7 @@ def list_arrays(arrays: Mapping[str, np.ndarray], request: Request, origin: str 
         columns=spare,
     )
     first = _joined(list(parts.values()))
-    if contents == ["features"]:
+    if are_features:
         if first.ndim != 2 or first.dtype.kind not in "buif" or not np.isfinite(first).all():
             raise InputError("features must be a finite array of shape (examples, features)")
         return dataclasses.replace(cases, features={f"feature_{index}": values for index, values in enumerate(first.T)})

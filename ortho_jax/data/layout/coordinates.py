@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortho_jax.data.ambiguity import Ambiguous, flag
 from ortho_jax.data.formats.scan import Scan
 from ortho_jax.data.layout.finder import Found, sample
 from ortho_jax.data.layout.request import Request
@@ -43,7 +44,11 @@ def _numbers(sheet: Sheet, names: Sequence[str], count: int, what: str) -> np.nd
 
 def read_points(sheet: Sheet, names: Sequence[str]) -> list[tuple[float, ...] | None]:
     """Returns each row's point, from one column or three."""
-    return [tuple(row.tolist()) if np.isfinite(row).all() else None for row in _numbers(sheet, names, 3, "point")]
+    values = _numbers(sheet, names, 3, "point")
+    placeholders = (values == 0).all(axis=1) | (values == -1).all(axis=1)
+    if 1 < placeholders.sum() < len(values):  # Tables write these where there is no finding.
+        values[placeholders] = np.nan
+    return [tuple(row.tolist()) if np.isfinite(row).all() else None for row in values]
 
 
 def read_slices(sheet: Sheet, name: str) -> list[int | None]:
@@ -60,7 +65,8 @@ def read_boxes(sheet: Sheet, names: Sequence[str], scans: Sequence[Found], reque
     values = _numbers(sheet, names, 4, "box")
     drawn = np.nan_to_num(values).max(axis=1) > 1  # Tables write zeros, -1 or 0,0,1,1 where there is no box.
     if not drawn.any() and (values > 0).any():
-        raise InputError(f"{sheet.path}: the boxes are fractions of the image, and not four numbers of pixels.")
+        cause = f"{sheet.path}: the boxes are fractions of the image, and not four numbers of pixels."
+        raise Ambiguous(cause, {flag("region_column", "none"): "to classify the whole images"})
     if drawn.any() and _are_extents(names, values[drawn], list(itertools.compress(scans, drawn)), request):
         values[:, 2:] += values[:, :2]
     return [

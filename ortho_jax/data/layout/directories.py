@@ -13,6 +13,7 @@ from ortho_jax.data.layout.finder import Finder
 from ortho_jax.data.layout.folders import cases_of_scans, list_folder
 from ortho_jax.data.layout.inventory import Inventory, ScanFiles
 from ortho_jax.data.layout.request import Request
+from ortho_jax.data.layout.sequences import with_sequences_joined
 from ortho_jax.data.layout.sheets import Sheet
 from ortho_jax.data.layout.table_choice import refuse_rival_folders, sheets_about
 from ortho_jax.data.layout.tables import list_table
@@ -32,7 +33,7 @@ def list_directory(finder: Finder, request: Request) -> Cases:
         return list_by_layout(finder, sheets, request)
     sheets = sheets_about(finder, request)
     if not sheets:
-        return _list_without_table(inventory, request)
+        return with_sequences_joined(_list_without_table(inventory, request), request)
     log.info("Reading %s.", listing(sheet.path for sheet in sheets))
     table_finder = Finder(Path(request.options.image_root).expanduser()) if request.options.image_root else finder
     cases = list_table(joining.combine(sheets), table_finder, request, images_meant=bool(inventory.scans))
@@ -44,6 +45,7 @@ def list_directory(finder: Finder, request: Request) -> Cases:
     used = {path for scan in _all_files(cases) for path in scan.paths}
     unlisted = [scan for scan in inventory.scans.values() if not used.intersection(scan.paths)]
     account_for_others(inventory, request.account, used | used_tables)
+    cases = with_sequences_joined(cases, request)
     if request.labelled or len(cases.scans) > 1 or any(region.is_cut for region in cases.regions):
         request.account.leave_out("images that the table does not list", (scan.name for scan in unlisted))
         return cases
@@ -53,6 +55,12 @@ def list_directory(finder: Finder, request: Request) -> Cases:
 def list_by_layout(finder: Finder, sheets: Sequence[Sheet], request: Request) -> Cases:
     """Returns the cases that `--layout` finds, with what these tables add to them."""
     sheet, paths = patterns.layout_sheet(finder.inventory, request)
+    patients = set(sheet.columns.get("patient", ()))
+    if request.labelled and len(patients) == 1:
+        raise InputError(
+            f"By the layout, every image is of the patient {patients.pop()!r}, as a field ends as early as it can. "
+            "Write out the text that all ids open with, as in '{label}/P_{patient}_*'."
+        )
     if sheets:
         sheet = joining.join(sheet, joining.combine(sheets))
     cases = list_table(sheet, finder, request.with_options(path_column=",".join(paths)))

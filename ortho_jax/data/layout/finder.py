@@ -16,7 +16,7 @@ from ortho_jax.data.formats import registry
 from ortho_jax.data.formats.dicom_headers import read_header
 from ortho_jax.data.formats.outlines import Outlines
 from ortho_jax.data.formats.scan import Scan
-from ortho_jax.data.layout.inventory import SERIES, Inventory, ScanFiles, take_inventory, walk
+from ortho_jax.data.layout.inventory import MASK_WORD, SERIES, Inventory, ScanFiles, take_inventory, walk
 from ortho_jax.data.manifest import Source
 from ortho_jax.data.spelling import id_key
 from ortho_jax.errors import InputError, listing
@@ -108,11 +108,15 @@ class Finder:
 
     def sees_images(self) -> bool:
         """Tells at a glance whether there are images under the root, which may be a whole home folder."""
-        try:
-            names = list(itertools.islice(walk(self.root), _FILES_GLANCED_AT))
-        except OSError:
-            return False
-        return any(name.lower().endswith(registry.SUFFIXES) or self._header_of(self.root / name) for name in names)
+        return any(
+            name.lower().endswith(registry.SUFFIXES) or self._header_of(self.root / name) for name in self._first_files
+        )
+
+    def file_named_by(self, cells: Sequence[str]) -> str:
+        """Returns a file of any format if most of these cells are such files' stems, and otherwise ""."""
+        by_stem = {Path(name).name.partition(".")[0]: name for name in self._first_files}
+        named = [by_stem[cell] for cell in dict.fromkeys(cells) if cell in by_stem]
+        return named[0] if 2 * len(named) > min(len(set(cells)), _FILES_GLANCED_AT) else ""
 
     def holds_paths(self, cells: Sequence[str]) -> bool:
         """Tells whether most cells are written as image files, or as paths that exist."""
@@ -180,6 +184,7 @@ class Finder:
             return by_name
         # Folders come first, because numbered patients would also match numbered files.
         methods = [*(look_up(index, str) for index in self._by_folder), by_name, look_up(self._by_opening, str)]
+        methods.append(look_up(self._by_patient_in_header, str))
         if by_number:
             methods += [look_up(index, _only_number) for index in self._by_number]
         return max(methods, key=lambda method: sum(bool(method(cell)) for cell in some))
@@ -218,9 +223,18 @@ class Finder:
         ]
         from_another_machine = re.match("/|[A-Za-z]:/", name) and not self._folder_names.intersection(wanted[-2:-1])
         found = found or (candidates if from_another_machine else [])
-        found = [scan for scan in found if (scan.name in self.inventory.masks) == masks] or found
+        of_kind = [scan for scan in found if (scan.name in self.inventory.masks) == masks]
+        # A mask is no stand-in for an image that is missing or has a longer name, unless the cell asks for it.
+        found = (of_kind or found) if masks or re.search(MASK_WORD, "/".join(wanted[-2:])) else of_kind
         file_name = name.casefold().rpartition("/")[2]
         return [scan for scan in found if scan.name.casefold().endswith(file_name)] or found
+
+    @functools.cached_property
+    def _first_files(self) -> list[str]:
+        try:
+            return list(itertools.islice(walk(self.root), _FILES_GLANCED_AT))
+        except OSError:
+            return []
 
     @functools.cached_property
     def _folder_names(self) -> set[str]:
@@ -260,6 +274,14 @@ class Finder:
             stem = _parts(scan.name)[-1]
             for separator in re.finditer(r"[ _.-]", stem):
                 index[stem[: separator.start()]].append(scan)
+        return index
+
+    @functools.cached_property
+    def _by_patient_in_header(self) -> Index:
+        index = collections.defaultdict(list)
+        for scan in self.inventory.scans.values():
+            if scan.header and scan.header.patient:
+                index[_parts(scan.header.patient)[-1]].append(scan)
         return index
 
     @functools.cached_property

@@ -15,6 +15,9 @@ _MARKS = {
     **dict.fromkeys(["0", "false", "no", "n"], 0),
     **dict.fromkeys(["-1", "unk", "unknown", "uncertain"], UNKNOWN),
 }
+_VECTOR = re.compile(r"[\[(] *(-1|[01])(\.0*)?([, ]+(-1|[01])(\.0*)?)+ *[\])]")
+_MOST_COMBINATIONS = 20  # More numbers with commas are measurements.
+_SEPARATORS = (*"|;,+&/", " and ", " ")
 _NO_FINDING = re.compile(r"no[ _]?findings?|none|nothing|-")
 
 
@@ -45,6 +48,17 @@ def columns_of_marks(label_cells: Mapping[str, Sequence[str]]) -> dict[str, np.n
     return columns
 
 
+def unpacked(label_cells: Mapping[str, Sequence[str]]) -> Mapping[str, Sequence[str]]:
+    """Returns a column of vectors such as [0, 1, 0] as a column for each position, and other labels as they are."""
+    cells = next(iter(label_cells.values()), [])
+    if len(label_cells) != 1 or not all(map(_VECTOR.fullmatch, set(cells))):
+        return label_cells
+    vectors = [re.findall(r"(-?[01])(?:\.0*)?", cell) for cell in cells]
+    if len(set(map(len, vectors))) > 1:
+        return label_cells
+    return {str(position): list(column) for position, column in enumerate(zip(*vectors, strict=True))}
+
+
 def _tokens(cell: str, separator: str) -> list[str]:
     if re.fullmatch(r"[\[{].*[\]}]", cell):  # A list as Python prints it.
         cell = cell[1:-1]
@@ -56,13 +70,20 @@ def separator_in(cells: Sequence[str], outcome: str) -> str:
     if outcome not in ("", "findings"):
         return ""
     distinct = {text_key(cell) for cell in set(cells) if not is_missing(cell)}
-    present = [mark for mark in "|;,+&/ " if any(len(_tokens(cell, mark)) > 1 for cell in distinct)]
+    present = [mark for mark in _SEPARATORS if any(len(_tokens(cell, mark)) > 1 for cell in distinct)]
     if outcome:
         return next((mark for mark in present if mark in "|;," or _combines(distinct, mark)), "|")
-    if np.isfinite(parse_numbers(list(distinct))).all():
+    if np.isfinite(parse_numbers(list(distinct))).all() and not _lists_codes(distinct):
         return ""
     in_lists = all(cell.startswith(("[", "{")) and cell.endswith(("]", "}")) for cell in distinct)
     return next((mark for mark in present if mark in "|;" or in_lists or _combines(distinct, mark)), "")
+
+
+def _lists_codes(distinct: set[str]) -> bool:
+    """Tells whether cells such as 1,2 list codes that also occur alone, and are no decimals."""
+    combined = [cell.split(",") for cell in distinct if "," in cell]
+    are_halves = {tokens[-1] for tokens in combined} <= {"5"}
+    return not are_halves and len(distinct) <= _MOST_COMBINATIONS and all(map(distinct.issuperset, combined))
 
 
 def _combines(distinct: set[str], separator: str) -> bool:
@@ -75,7 +96,8 @@ def _combines(distinct: set[str], separator: str) -> bool:
     if 2 * sum(alone.issuperset(tokens) for tokens in combined) >= len(combined):
         return True
     first, later = {tokens[0] for tokens in combined}, {token for tokens in combined for token in tokens[1:]}
-    return separator == "," and bool(first & later or alone & later)
+    are_codes = separator == " " and all(map(str.isdigit, first | later))
+    return (separator == "," or are_codes) and bool(first & later or alone & later)
 
 
 def split_cells(cells: Sequence[str], separator: str) -> dict[str, np.ndarray]:

@@ -20,24 +20,24 @@ _WIDE = 100  # Columns. In such a table the numbers are not searched for names.
 class Heading(enum.Enum):
     """A kind of column, with its usual names in lower case and without punctuation."""
 
-    PATH = "path|(file|image|img|scan)(path|file|filename)|filename|file"
+    PATH = "path|(file|image|img|scan)(path|file|filename|filepath)|filename|file"
     IMAGE = "(image|img|scan)(name|id|index)?"
     NAME = "name|id|sample(id)?"
     LABEL = "labels?"
     CLASS = "class(name|label|id)?|diagnosis|dx|category|target|pathology|finding|outcome"
-    TRUTH = "y|findinglabels?|findings|diagnoses|classes|targets|tags|(ground)?truth|gt"
+    TRUTH = "y|findinglabels?|findings|diagnoses|diagnostic|classes|targets|tags|(ground)?truth|gt"
     PATIENT = f"(patient|pat|pt|subject|subj|participant|person){_ID}?|pid|mrn"
     CASE = "(case|group)(s|id|no|number)?|patientname"
     EXAM = "(study|exam|slide|lesion)(id|no|number)?"
     SPLIT = "split|subset|partition|set"
     MASK = f"(roi|{MASK_WORD})(path|file|filename|name)?"
     SLICE = "(slice|frame)(index|no|number)?"
-    BOX = "(b?box|boundingbox|roi)(es)?(xyxy|xywh)?"
+    BOX = "(box|.*bbox|.*boundingbox|roi)(es)?(xyxy|xywh)?"
     POINT = "pos|position|point|(world|scanner)?coord(inate)?s?"
     # Facts about a person, a file or a protocol, which are neither labels nor ids unless the user says so.
     BACKGROUND = (
         "(patient|subject)?s?(age|sex|gender|(fe)?male|height|weight|bmi|race|ethnicity|smok(er|ing)|birth.*)(years?)?"
-        "|(.*(study|clinical|data|imaging|anatom|body|cv|k))?(site|cent(er|re)|hospital|institution|scanner|manufacturer"
+        "|age(at|in|approx|group).*|(.*(study|clinical|data|imaging|anatom|body|cv|k))?(site|cent(er|re)|hospital|institution|scanner|manufacturer"
         "|vendor|device|modality|protocol|reader|rater|annotator|rad|radiologist|doctor|batch|fold|zip|icd[0-9]*)"
         "(id|name|code|model.*|type|general)?|.*(date|time|description)|(date|time).*"
         "|view.*|projection|frontallateral|appa|side|laterality|year|width|notes?|comments?|source|unnamed.*|index|is(train|test|val|valid)"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ortho_jax.data.layout.headings import LABEL_HEADINGS, Heading, is_headed
-from ortho_jax.data.layout.levels import KIND_OF_IMAGE
+from ortho_jax.data.layout.levels import BODY_PART, KIND_OF_IMAGE
 from ortho_jax.data.spelling import column_key, id_key, is_missing, text_key
 
 MIN_GROUPS = 5  # Fewer distinct values are sites, views or classes.
@@ -120,7 +120,7 @@ def field_ids(paths: Sequence[str], labels: Sequence[str]) -> list[str] | None:
     num_classes = len(set(labels))
     enough = max(MIN_GROUPS, 2 * num_classes + 1)
     words = ["_".join(own[: places[0]] if places else own) for own, places in zip(fields, numbered, strict=True)]
-    openings = [words] if _groups_files(words, paths, max(15, MIN_GROUPS * num_classes)) else []
+    openings = [words] if _groups_files(words, paths, MIN_GROUPS * max(2, num_classes)) else []
     later = []
     for rank in range(min(3, max(map(len, numbered)))):
         ends = [
@@ -128,11 +128,13 @@ def field_ids(paths: Sequence[str], labels: Sequence[str]) -> list[str] | None:
             for own, places in zip(fields, numbered, strict=True)
         ]
         last = [own[end] if own else "" for own, end in zip(fields, ends, strict=True)]
-        if 2 * sum(bool(_COUNTER.fullmatch(field)) for field in last) > len(last) and (rank or len(set(last)) < enough):
+        counts = 2 * sum(bool(_COUNTER.fullmatch(field)) for field in last) > len(last)
+        may_be_subjects = not rank or all(re.fullmatch(r"s\d+", field) for field in last)  # Or else slices.
+        if counts and not (may_be_subjects and len(set(last)) >= enough):
             continue
         opening = [_opening(own[: end + 1]) for own, end in zip(fields, ends, strict=True)]
         openings += [opening] if _groups_files(opening, paths, enough) else []
-        later += [last] if rank and _groups_files(last, paths, 2 * enough) else []
+        later += [last] if rank and not counts and _groups_files(last, paths, 2 * enough) else []
     # The first field is the patient's unless only a later one keeps to one label, as in view3_0045.
     following = [ids for ids in (*openings[:1], *later) if _follows_labels(ids, labels)]
     return next(iter(following + openings), None)
@@ -152,8 +154,8 @@ def _groups_files(ids: Sequence[str], paths: Sequence[str], enough: int) -> bool
     if len(sizes) < enough or len(sizes) == len(by_path) or max(sizes.values()) > 0.4 * len(by_path):
         return False
     parents = {path.rpartition("/")[0] for path in by_path}
-    scopes = {
-        parent: tuple(part for part in parent.split("/") if not KIND_OF_IMAGE.fullmatch(part)) for parent in parents
-    }
+    views = {part for parent in parents for part in parent.split("/") if KIND_OF_IMAGE.fullmatch(part)}
+    views = {part for part in views if not BODY_PART.fullmatch(part)}
+    scopes = {parent: tuple(part for part in parent.split("/") if part not in views) for parent in parents}
     in_scope = collections.Counter((scopes[path.rpartition("/")[0]], key) for path, key in by_path.items())
     return sum(size for size in in_scope.values() if size > 1) >= 0.1 * len(by_path)

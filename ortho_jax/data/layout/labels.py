@@ -14,6 +14,7 @@ from ortho_jax.data.layout.findings import (
     is_one_hot,
     separator_in,
     split_cells,
+    unpacked,
 )
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.manifest import Cases, Labels
@@ -55,9 +56,10 @@ def decide_labels(cases: Cases, request: Request) -> tuple[list[int], Labels]:
     everything = list(range(len(cases)))
     if request.labelled is False or not (cases.label_cells or request.labelled):
         return everything, Labels(np.full(len(cases), UNKNOWN))
-    heading, cells = next(iter(cases.label_cells.items()), ("", [""] * len(cases)))
-    if len(cases.label_cells) > 1:
-        columns = columns_of_marks(cases.label_cells)
+    label_cells = unpacked(cases.label_cells)
+    heading, cells = next(iter(label_cells.items()), ("", [""] * len(cases)))
+    if len(label_cells) > 1:
+        columns = columns_of_marks(label_cells)
         if request.options.outcome == "findings" or not is_one_hot(list(columns.values())):
             return _findings(columns, cases, request)
         request.account.note(f"Each case's class is the one of the columns {listing(columns)} that it has set.")

@@ -23,14 +23,17 @@ _PATIENT = re.compile(
     r"(p|pt|pat|patient|case|sub|subj|subject|mrn|person|donor|mouse|rat|animal)[\W_]*\d+([\W_a-z].*)?"
     r"|(patient|subject|case|person|donor)[\W_]*[a-z]{1,2}"
 )
+_BODY_PARTS = (
+    "head|neck|brain|chest|abdomen|pelvis|spine|shoulder|humerus|elbow|forearm|wrist|hand|finger|hip|knee|ankle|foot"
+)
+BODY_PART = re.compile(rf"(xr[ _-])?({_BODY_PARTS})([ _-].*)?")
 KIND_OF_IMAGE = re.compile(
     r"(xr[ _-])?("
     r"t[12](w|c|ce|gd|wce|star|map)?|flair|dwi|adc|dce|swi|stir|pd|bval|b\d+|ktrans|ct|mri?|pet|pt|us|xray|anat|func"
     r"|axial|coronal|sagittal|ax|cor|sag|tra|left|right|l|r|[lr]?(cc|mlo)|ap|pa|frontal|lateral|\d+x|x\d+|ed|es"
     r"|pre|post|arterial|venous|portal|delayed|native|(non)?contrast|baseline|follow[ _-]?up|dapi|gfp|he"
     r"|(series|se|seq|sequence|study|st|visit|ses|session|view|phase|channel|ch|timepoint|tp|week|day)[ _-]?\d{1,2}"
-    r"|head|neck|brain|chest|abdomen|pelvis|spine|shoulder|humerus|elbow|forearm|wrist|hand|finger|hip|knee|ankle|foot"
-    r"|original|augmented|aug|raw|resized|cropped|processed"
+    rf"|{_BODY_PARTS}|original|augmented|aug|raw|resized|cropped|processed"
     r")([ _-].*)?"
 )
 _SITE = re.compile(r"(site|hospital|cent(er|re)|clinic|institution|scanner)[ _-]?\w{0,3}")
@@ -100,7 +103,8 @@ class Folders:
         shared = len(os.path.commonprefix([f"{parent}/" for parent in parsed]).rpartition("/")[0])  # noqa: RUF071
         split_in = {parent: _parse(parent[shared:])[0] for parent in parsed}  # A folder above all cases splits none.
         splits = [split_in[parent] for parent in parents]
-        kept = [[name for _, name in parsed[parent][1]] for parent in parents]
+        meaningful = _without_wrappers({parent: tuple(name for _, name in parsed[parent][1]) for parent in parsed})
+        kept = [meaningful[parent] for parent in parents]
         depths = range(max(map(len, kept), default=0))
         levels = [Level(depth, [parts[depth] if depth < len(parts) else "" for parts in kept]) for depth in depths]
         return cls(paths, splits if "train" in splits else ["train"] * len(paths), levels)
@@ -160,7 +164,8 @@ class Folders:
 
     def pattern(self, classes: Level, patients: Level | None) -> str:
         """Returns the `--layout` that reads these levels as the classes and the patients."""
-        example = next(path for path, name in zip(self.paths, classes.names, strict=True) if name)
+        labelled = (path for path, name in zip(self.paths, classes.names, strict=True) if name)
+        example = min(labelled, key=lambda path: path.count("/"))
         positions = [position for position, _ in _parse(example.rpartition("/")[0])[1]]
         fields = {positions[classes.depth]: "{label}"}
         if patients and patients.depth < len(positions):
@@ -203,6 +208,8 @@ class Folders:
 
     def _holds_twins(self, level: Level) -> bool:
         """Tells whether the same file names recur in the folders of a level, as the sequences of one case do."""
+        if level.mostly(BODY_PART):
+            return False
         pairs = {(name, path.rpartition("/")[2].casefold()) for name, path in zip(level.names, self.paths, strict=True)}
         counts = collections.Counter(file.replace(name.casefold(), "") for name, file in pairs)
         return sum(count for count in counts.values() if count > 1) >= 0.9 * len(pairs)
@@ -211,6 +218,16 @@ class Folders:
 def split_of(path: str) -> str:
     """Returns the split that a path's folders name, or "train"."""
     return _parse(path.rpartition("/")[0])[0]
+
+
+def _without_wrappers(parts_of: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    """Drops a top folder that only repeats the folders beside it, as a second unpacked copy or an extra batch does."""
+    known = set(parts_of.values())
+    inside = collections.defaultdict(set)
+    for parts in filter(None, known):
+        inside[parts[0]].add(parts[1:])
+    wrappers = {top for top, own in inside.items() if len(own) > 1 and own <= known - {()}}
+    return {parent: parts[1:] if parts and parts[0] in wrappers else parts for parent, parts in parts_of.items()}
 
 
 def _parse(parent: str) -> tuple[str, list[tuple[int, str]]]:

@@ -72,7 +72,10 @@ def _judged_ids(
     judged = {}
     for position, own in enumerate(stated):
         if shortened := identifiers.without_visits(own, numbered_too=not chosen_by_user):
-            judged["their headers' ids" if position else "their ids, without the view or visit"] = shortened
+            # Such ids name images, so what opens them may vary too: Mass-Test_P_00012 and Calc-Training_P_00012.
+            worded = identifiers.worded_ids([text.lower() for text in shortened])
+            origin = "their headers' ids" if position else "their ids, without the view or visit"
+            judged[origin] = worded if all(worded) and not chosen_by_user else shortened
     if chosen_by_user:
         return judged
     candidates = dict(cases.likely_ids)

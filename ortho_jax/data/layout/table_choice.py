@@ -49,14 +49,24 @@ def sheets_about(finder: Finder, request: Request) -> list[Sheet]:
     sheets = sheets or labelled or complete[:1]
     sheets.sort(key=lambda sheet: joining.split_in_name(sheet.path) != "train")
     splits = [joining.split_in_name(sheet.path) for sheet in sheets]
-    if len(sheets) > 1 and not (all(splits) and len(set(splits)) == len(splits)):
-        readings = {flag("data", sheet.path): f"has {listing(sheet.columns, 5)}" for sheet in sheets}
-        readings[flag("data", ",".join(str(sheet.path) for sheet in sheets))] = "to read them together"
+    are_splits = all(splits) and len(set(splits)) == len(splits)
+    if len(sheets) > 1 and not are_splits:
+        sheets = [sheet for sheet in sheets if not _is_metadata(sheet, request)] or sheets
+    if len(sheets) > 1 and not are_splits:
+        root = flag("image_root", inventory.root)
+        readings = {f"{flag('data', sheet.path)} {root}": f"has {listing(sheet.columns, 5)}" for sheet in sheets}
+        readings[f"{flag('data', ','.join(str(sheet.path) for sheet in sheets))} {root}"] = "to read them together"
         raise Ambiguous(
             f"{inventory.root} holds several label tables: {listing(sheet.path.name for sheet in sheets)}.", readings
         )
     rest = [sheet for sheet in others if not any(sheet is chosen for chosen in sheets)]
     return sheets + _with_patients(sheets[0], rest, finder, request) if sheets else []
+
+
+def _is_metadata(sheet: Sheet, request: Request) -> bool:
+    """Tells whether a table is named as notes on the images, and has no column that is named as labels."""
+    has_labels = request.options.label_column or headings.headed(sheet, *headings.LABEL_HEADINGS)
+    return "meta" in sheet.path.stem.lower() and not has_labels
 
 
 def _named_classes(inventory: Inventory) -> set[str]:
@@ -75,13 +85,14 @@ def _with_patients(main: Sheet, others: Sequence[Sheet], finder: Finder, request
     if headings.headed(main, *headings.PATIENT_HEADINGS):
         return []
     for sheet in others:
-        if headings.headed(sheet, Heading.PATIENT) and _fit(sheet, finder, request):
+        if headings.headed(sheet, Heading.PATIENT, Heading.EXAM) and _fit(sheet, finder, request):
             try:
                 joined = joining.join(main, sheet)
             except InputError:
                 continue
             patients = headings.headed(joined, Heading.PATIENT)
-            if len(joined) == len(main) and patients and all(joined.columns[patients[0]]):
+            usable = all(joined.columns[patients[0]]) if patients else headings.headed(joined, Heading.EXAM)
+            if len(joined) == len(main) and usable:
                 return [sheet]
     return []
 

@@ -1,6 +1,7 @@
 """Decides which columns of a table hold its labels."""
 
 import itertools
+import re
 from collections.abc import Collection
 
 from ortho_jax.data.ambiguity import Ambiguous, flag
@@ -9,6 +10,7 @@ from ortho_jax.data.layout.headings import Heading
 from ortho_jax.data.layout.levels import Folders, Level
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.layout.sheets import Sheet
+from ortho_jax.data.spelling import column_key
 from ortho_jax.errors import InputError, listing
 
 FINDING_PREFIX = "finding_"
@@ -41,6 +43,9 @@ def choose_label_cells(
 
 
 def _inferred(sheet: Sheet, taken: Collection[str], folders: Folders | None, request: Request) -> dict[str, list[str]]:
+    has_x = any(re.search("(?<![a-z])x$", name.lower()) for name in sheet.columns if name not in taken)
+    coordinates = [name for name in sheet.columns if has_x and column_key(name) == "y"]
+    taken = {*taken, *coordinates}
     usual = headings.headed(sheet, *headings.LABEL_HEADINGS, but=taken)
     if usual:
         name = headings.the_only(sheet, usual, "label")
@@ -56,19 +61,22 @@ def _inferred(sheet: Sheet, taken: Collection[str], folders: Folders | None, req
     if len(ticked) > 1:
         one_hot = _one_hot_columns(sheet, ticked)
         readings = [one_hot] if one_hot else [ticked, *readings]
-    level = _class_level(folders)
-    if level is not None and len(level) > 1:
+    level = _class_level(folders, [sheet.columns[name] for name in taken])
+    if folders and level:
         agreeing = [name for name in few_valued if headings.same_grouping(sheet.columns[name], level.names)]
         if agreeing:
             return {agreeing[0]: sheet.columns[agreeing[0]]}
         if not readings:
             request.account.note("The table has no label column, so labels come from the folders.")
             return {"": level.names}
-    elif len(readings) == 1 and _is_plain(readings[0], spare, sheet, about_images=folders is not None):
+        layout = flag("layout", folders.pattern(level, folders.patient_level(level.names)))
+        by_folders = {layout: f"with the folder as the data, for {headings.examples(level.names)}"}
+        raise _no_label_column(sheet, readings, by_folders)
+    if len(readings) == 1 and _is_plain(readings[0], spare, sheet, about_images=folders is not None):
         if len(readings[0]) == 1:
             request.account.note(f"The labels are the column {readings[0][0]}, the only one that can hold them.")
         return {name: sheet.columns[name] for name in readings[0]}
-    raise _no_label_column(sheet, readings, folders)
+    raise _no_label_column(sheet, readings, {})
 
 
 def _is_background(name: str, cells: list[str]) -> bool:
@@ -98,22 +106,26 @@ def _is_plain(reading: list[str], spare: list[str], sheet: Sheet, about_images: 
     return len(reading) == 1 and not any(cell[:1].isdigit() for cell in sheet.columns[reading[0]])
 
 
-def _class_level(folders: Folders | None) -> Level | None:
+def _class_level(folders: Folders | None, id_columns: list[list[str]]) -> Level | None:
+    """Returns the folders that may be classes. Those that the table's own ids name are cases or patients."""
     try:
-        return folders.class_level() if folders else None
+        level = folders.class_level() if folders else None
     except Ambiguous:
         return None
+    if level is None or len(level) < 2:
+        return None
+    like_ids = level.is_coded and len(level) >= identifiers.MIN_GROUPS
+    return None if like_ids and any(headings.same_grouping(cells, level.names) for cells in id_columns) else level
 
 
-def _no_label_column(sheet: Sheet, readings: list[list[str]], folders: Folders | None) -> InputError:
+def _no_label_column(sheet: Sheet, readings: list[list[str]], other_choices: dict[str, str]) -> InputError:
     cause = f"{sheet.path} has no label column with a usual name among {listing(sheet.columns, 30)}."
+    alone = [[name] for names in readings if len(names) > 1 for name in names]
     choices = {
         flag("label_column", ",".join(names)): f"holds {headings.examples(sheet.columns[names[0]])}"
-        for names in readings[:12]
+        for names in (readings + alone)[:12]
     }
-    if folders and (level := _class_level(folders)) and len(level) > 1:
-        pattern = folders.pattern(level, folders.patient_level(level.names))
-        choices[flag("layout", pattern)] = f"with the folder as the data, for {headings.examples(level.names)}"
+    choices |= other_choices
     return (
         Ambiguous(f"{cause} Pass --label_column.", choices) if choices else InputError(f"{cause} Pass --label_column.")
     )

@@ -46,7 +46,7 @@ def _ids_or_features(sheet: Sheet, finder: Finder, request: Request, images_mean
     about_images += headings.headed(sheet, *headings.IMAGE_HEADINGS)
     as_features = {flag("path_column", "none"): f"to classify the numbers in {listing(features, 4)}, and no image"}
     if near_images and (column := id_column(sheet, finder, request)):
-        if images_meant or about_images or not features:
+        if images_meant or about_images or not features or len(sheet.columns) == 2:
             return [column]
         readings = {flag("path_column", column): "to classify the images that it names"}
         raise Ambiguous(f"{sheet.path} holds numbers, and its ids also name images beside it.", readings | as_features)
@@ -56,6 +56,9 @@ def _ids_or_features(sheet: Sheet, finder: Finder, request: Request, images_mean
     ids = about_images + headings.headed(sheet, *_ID_HEADINGS) + unique
     speaks_of_images = (near_images and (images_meant or ids)) or (about_images and not plainly_features)
     if features and not speaks_of_images:
+        if unread := next(filter(None, (finder.file_named_by(sheet.columns[name]) for name in ids)), ""):
+            cause = f"The ids of {sheet.path} name files such as {unread}, whose format is not read. Convert them."
+            raise Ambiguous(cause, as_features)
         return []
     cause = _nothing_found(sheet, (ids or list(sheet.columns))[0], finder, near_images)
     if features and not has_root:

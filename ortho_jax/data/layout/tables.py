@@ -161,6 +161,8 @@ def _ids(
     """Returns the ids that the table or else the folders state, and the folders' if they only may be patients."""
     listed = _cells_of_ids(sheet, column)
     level = None if request.options.layout else folders.patient_level(labels)
+    if column and not all(listed) and not request.options.patient_column and headings.is_headed(column, Heading.EXAM):
+        return level.names if level else [], {f"the column {column}": listed}  # Archives number only some lesions.
     if level is None:
         return listed, {}
     if column is None or len(set(map(text_key, listed))) < 2:
