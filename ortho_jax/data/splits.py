@@ -25,6 +25,7 @@ def link(id_lists: Sequence[Sequence[str]]) -> np.ndarray:
 
 
 def units_per_class(labels: np.ndarray, units: np.ndarray, num_classes: int) -> np.ndarray:
+    """Counts, for each class, the units that have a case of it."""
     return np.bincount(np.unique(np.stack([labels, units]), axis=1)[0], minlength=num_classes)
 
 

@@ -1,5 +1,7 @@
 """Layouts of well-known public sets, with invented pixels and ids."""
 
+import re
+
 import imagecodecs
 import numpy as np
 import pydicom
@@ -205,3 +207,18 @@ def test_ids_find_dicom_files_by_their_headers(tmp_path):
         write_dicom(tmp_path / f"{name}.dcm", tissue(n), PatientID=f"LIDC-{n:04d}")
     write_table(tmp_path / "labels.csv", "PatientID,label", [[f"LIDC-{n:04d}", "ab"[n % 2]] for n in range(4)])
     assert list(read(tmp_path).names) == ["zq.dcm", "ka.dcm", "mx.dcm", "be.dcm"]
+
+
+def test_a_digit_in_one_cohorts_name_does_not_make_it_one_patient(tmp_path):
+    ids = [*(f"P{n}" for n in range(20)), *(f"site2-id{n:04d}" for n in range(6))]
+    rows = [[patient, n * 0.37 % 1, n % 2] for n, patient in enumerate(ids)]
+    assert len(set(read(write_table(tmp_path / "t.csv", "patient,size,label", rows)).units)) == 26
+
+
+@pytest.mark.parametrize("form", ["train/{label}.{n}.jpg", "{label}_{n}.png", "images/CXR_{n}_{label}.png"])
+def test_labels_in_the_names_get_a_flag_that_works(tmp_path, form):
+    fill_many(tmp_path, [form.format(label=("cyst", "stone")[n % 2], n=n) for n in range(8)])
+    with pytest.raises(InputError, match="have no label") as error:
+        read(tmp_path)
+    (layout,) = re.findall("--layout='(.*)'", str(error.value))
+    assert read(tmp_path, ReadOptions(layout=layout)).classes == ("cyst", "stone")

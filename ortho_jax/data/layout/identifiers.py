@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ortho_jax.data.layout.headings import LABEL_HEADINGS, Heading, is_headed
 from ortho_jax.data.layout.levels import BODY_PART, KIND_OF_IMAGE
@@ -93,12 +93,19 @@ def without_visits(ids: Sequence[str], *, numbered_too: bool) -> list[str] | Non
         tails = {text_key(tail) for _, tail in parts.values()}
         worded = any(re.search("[a-z]", tail) for tail in tails)
         few_tails = len(tails) <= max(4, len(heads) / 2)
-        if len(heads) >= MIN_GROUPS and few_tails and (worded or numbered_too):
+        if len(heads) >= MIN_GROUPS and few_tails and (worded or numbered_too) and not _cuts_off_ids(parts.values()):
             best = {text: head for text, (head, _) in parts.items()}
             break
     if len(set(map(text_key, best.values()))) == len(set(map(text_key, best))):
         return None
     return [best.get(text, "") for text in ids]
+
+
+def _cuts_off_ids(parts: Collection[Sequence[str]]) -> bool:
+    """Tells whether one head has many long numbers of its own after it, as site2 has in site2-0045."""
+    heads_per_tail = collections.Counter(tail for _, tail in parts)
+    own = collections.Counter(head for head, tail in parts if heads_per_tail[tail] == 1 and re.search(r"\d{3}", tail))
+    return max(own.values(), default=0) >= MIN_GROUPS
 
 
 def worded_ids(paths: Sequence[str]) -> list[str]:

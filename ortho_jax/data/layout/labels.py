@@ -16,6 +16,7 @@ from ortho_jax.data.layout.findings import (
     split_cells,
     unpacked,
 )
+from ortho_jax.data.layout.patterns import layouts_with_label_in_name
 from ortho_jax.data.layout.request import Request
 from ortho_jax.data.manifest import Cases, Labels
 from ortho_jax.data.numerals import parse_numbers
@@ -146,6 +147,10 @@ def _require_labels(cases: Cases, texts: Sequence[str], classes: Sequence[str]) 
     missing = [name for name, text, split in rows if text in blank and not (hidden_test and split == "test")]
     if missing:
         way_out = f" To leave them out, pass {flag('classes', ','.join(classes))}." if 1 < len(classes) <= 20 else ""
+        if not classes and cases.gathered:
+            file_names = [name.rpartition("/")[2] for name in cases.names]
+            for layout, labels in layouts_with_label_in_name(file_names).items():
+                way_out += f"\n  {flag('layout', layout)}  the classes are {listing(labels)}"
         raise (InputError if classes else NoLabels)(
             f"{len(missing)} images have no label: {listing(missing, 5)}. Put each class in a folder of its own, "
             f"give every image a label in a table, or say where the names hold it with --layout.{way_out}"

@@ -15,6 +15,7 @@ from ortho_jax.data.spelling import natural_order, text_key
 from ortho_jax.errors import InputError, listing
 
 _TOKEN = re.compile(r"(\{[^{}]*\}|\*\*/|\*\*|\*|\?)")
+_MOST_LABELS = 10
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -40,6 +41,17 @@ def compile_layout(layout: str) -> re.Pattern[str]:
             )
     suffix = "|".join(map(re.escape, SUFFIXES))
     return re.compile(f"{''.join(parts)}(?:{suffix})?(?:/.*)?", re.IGNORECASE)
+
+
+def layouts_with_label_in_name(paths: Sequence[str]) -> dict[str, list[str]]:
+    """Returns the layouts that find a few labels at the start or the end of all files' names, with those labels."""
+    found = {}
+    for layout in (*(f"**/{{label}}{mark}*" for mark in "_-. "), *(f"**/*{mark}{{label}}" for mark in "_-")):
+        matches = list(map(compile_layout(layout).fullmatch, paths))
+        labels = sorted({match["label"] for match in matches if match})
+        if all(matches) and 1 < len(labels) <= min(_MOST_LABELS, len(paths) / 2):
+            found[layout] = labels
+    return found
 
 
 def layout_sheet(inventory: Inventory, request: Request) -> tuple[Sheet, list[str]]:

@@ -14,7 +14,8 @@ from ortho_jax.errors import listing
 
 _VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", SERIES)
 _SEQUENCE = re.compile(
-    r"(?<![a-z0-9])(t[12](w|c|n|f|ce|gd|wce|star|map)?|flair|dwi|adc|hbv|dce|swi|stir|ktrans|ct|pet|suv)(?![a-z0-9])"
+    r"(?<![a-z0-9])(t[12](w|c|n|f|ce|gd|wce|star|map)?|flair|dwi|adc|hbv|dce|swi|stir|ktrans|ct|pet|suv"
+    r"|axial|coronal|sagittal|cor|sag)(?![a-z0-9])"
     r"|(?<=\d_)000\d$"  # As nnU-Net numbers them.
 )
 
