@@ -4,6 +4,8 @@ import tempfile
 os.environ["KERAS_BACKEND"] = "jax"
 os.environ["ORTHO_JAX_CACHE"] = tempfile.mkdtemp(prefix="ortho_jax_tests_")
 os.environ["TFDS_DATA_DIR"] = os.environ["ORTHO_JAX_CACHE"] + "/datasets"  # TFDS reads it once, on import.
+# Tests spend their time compiling, not running. Commands that they launch inherit this.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 
 import hypothesis
 import jax

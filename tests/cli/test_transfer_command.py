@@ -177,7 +177,8 @@ def test_predictions_and_scores_follow_from_the_printed_probabilities(transfer, 
         for kind in ("probability", "threshold")
     )
     assert [row["prediction"] for row in table] == [classes[index] for index in (chances / thresholds).argmax(1)]
-    assert results["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[:, None] == np.array(classes), chances))
+    scores = [[float(row[f"score_{name}"]) for name in classes] for row in table]
+    assert results["metrics"]["auc"] == pytest.approx(roc_auc_score(labels[:, None] == np.array(classes), scores))
     assert ">稀<" in (tmp_path / "out/figures/roc.svg").read_text(encoding="utf-8")
 
 

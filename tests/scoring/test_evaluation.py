@@ -148,7 +148,7 @@ def test_probabilities_are_calibrated_and_decide_the_prediction():
     assert np.abs(result.probabilities[:, 1] - truth).mean() < 0.04
     assert abs(result.metrics["sensitivity_0"] - result.metrics["sensitivity_1"]) < 0.08
     np.testing.assert_array_equal(result.predicted, result.probabilities[:, 1] > 0.2)
-    assert result.metrics["auc"] == pytest.approx(roc_auc_score(labels, result.probabilities[:, 1]))
+    assert result.metrics["auc"] == pytest.approx(roc_auc_score(labels, result.scores[:, 1]))
 
 
 def test_the_threshold_reaches_the_chosen_sensitivity():

@@ -222,7 +222,7 @@ def test_augmentation_moves_the_image_within_its_bounds():
 @pytest.mark.parametrize("name", ["resnet", "densenet", "inception", "inception_resnet", "resnet20", "resnet_fast"])
 def test_baselines_differ_only_in_the_weight(name):
     baseline, ocnn = (load_config(f"{arm}_{name}").to_dict() for arm in ("baseline", "ocnn"))
-    assert differences(baseline, ocnn) == {"penalty.weight": (0.0, 0.01)}
+    assert differences(baseline, ocnn) == {"penalty.weight": (0.0, 0.001 if name == "resnet_fast" else 0.01)}
 
 
 def test_the_thesis_protocol_and_every_shipped_config():
