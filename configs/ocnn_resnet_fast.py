@@ -1,6 +1,8 @@
 """ResNet50V2 with the penalty on CIFAR-10, on a short schedule that follows `num_epochs`.
 
 python launch/train.py --config=configs/ocnn_resnet_fast.py
+
+Its results are in docs/results.md.
 """
 
 from ortho_jax.training import default_config
