@@ -66,8 +66,10 @@ def penalty_overhead(every, flags):
 
 
 def huge_pages(flags):
-    program = "import standalone as s; print(s.alternate({0: s.trainer_steps(4, {})})[0] / 4)"
-    on, off = (python(program, GLIBC_TUNABLES=f"glibc.malloc.hugetlb={setting}") for setting in (1, 0))
+    program = "import standalone as s; steps = s.trainer_steps(4, {'penalty.weight': 0.0}); steps()"
+    program += "; print(s.alternate({0: steps})[0] / 4)"
+    times = [python(program, GLIBC_TUNABLES=f"glibc.malloc.hugetlb={setting}") for setting in (0, 1, 0, 1)]
+    off, on = statistics.mean(times[::2]), statistics.mean(times[1::2])
     return [f"{duration(on)} against {duration(off)}", "", "", f"{off / on:.2f}x"]
 
 
