@@ -1,5 +1,6 @@
 """The three kinds of job in a study. Each returns metrics and curves that JSON can hold."""
 
+import dataclasses
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -70,7 +71,9 @@ def transfer(extractor: Backbone | str, data: Dataset, recipe: str, num_folds: i
     elif seen := len(data) - len(unseen_by([extractor], data)):
         raise NotRun(f"the network has trained on {seen} of these images or their patients")
     else:
-        features = CaseFeatures(extractor_for(RECIPES[recipe], extractor)).fit(data).transform(data)
+        # A study compares backbones, so the cases' raw intensities and sizes stay out.
+        pictures = dataclasses.replace(data, measurements={})
+        features = CaseFeatures(extractor_for(RECIPES[recipe], extractor)).fit(pictures).transform(pictures)
     targets = targets_of(data)
     folds = plan_folds(targets, num_folds, seed)
     scores = cross_validate(features, targets, RECIPES[recipe], folds, seed).metrics

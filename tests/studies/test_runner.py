@@ -34,6 +34,7 @@ def test_a_study_outlives_a_failure_and_skips_finished_work(tmp_path, monkeypatc
     config.update(claims=(Claim("Good beats itself", key, key),), published=((key, 0.1234),))
     first = run_study(config, tmp_path)
     assert len(first.measurements) == 6 and "non-finite" in first.failures["broken, seed 0, source, trained"]
+    assert first.measurements[1].metrics["features_retained"] == 4 * 4 * 8  # The network's, and no measurement.
     assert set(first.not_run) == {"data private", "weights.unpublished"}
     assert "too close to call" in first.summary and "0.1234" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "good/seed1/source/trained/good_seed1_fold0/export.safetensors").exists()
