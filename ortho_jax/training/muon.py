@@ -1,7 +1,7 @@
 """Muon's direction for convolutions' kernels (Jordan et al. 2024).
 
 It equals that of `optax.contrib.muon` with `preconditioning="schatten"`. Optax multiplies the whole
-matrix twice in each iteration. This iterates on the small Gram matrix, and so takes about half as long.
+matrix twice in each iteration. This iterates on the small Gram matrix, which takes fewer large products.
 """
 
 import functools
