@@ -14,12 +14,12 @@ def get_config(edition="full"):
     train.update(num_epochs=100, checkpoint_every=5)
     train.model.update(name="plain50", orthogonal_start=True)
     train.model.options.branch_gain = 1.0  # There is no shortcut to start close to.
-    train.optimizer.update(learning_rate=0.02, muon_adam_factor=0.1)
+    train.optimizer.update(learning_rate=0.004, momentum=0.95, muon_adam_factor=2.5)
     config = study_config("The penalty without shortcuts", "Plain50 on CIFAR-10, with Muon.", train)
     config.data.cifar10 = "tfds:cifar10"
     if is_small(edition):
         config.data.cifar10 = "cifar10.npz"
-        config.train.num_epochs = 20
+        config.train.num_epochs = 40
         config.train.model.width = 0.25
     config.arms = (
         Arm("baseline", ("cifar10",), {"penalty.weight": 0.0}),
