@@ -207,16 +207,26 @@ def test_the_private_liblinear_binding_is_linear_svc_bit_for_bit(options):
     np.testing.assert_array_equal(np.c_[ours.weights.T, ours.intercept], np.c_[theirs.coef_, theirs.intercept_])
 
 
-@given(st.integers(0, 99), st.integers(2, 3), st.sampled_from([0.1, 1.0]), st.booleans())
-def test_the_dual_path_reaches_linear_svcs_optimum(seed, num_classes, scale, repeated):
+@given(st.integers(0, 99), st.integers(2, 3), st.sampled_from([0.1, 1.0]), st.booleans(), st.sampled_from([1, 8, 40]))
+def test_the_dual_path_reaches_linear_svcs_optimum(seed, num_classes, scale, repeated, width):
     labels = np.arange(30) % num_classes
-    features = scale * (noise(30, 40, seed=seed) + 0.5 + 0.2 * labels[:, None])
+    features = scale * (noise(30, width, seed=seed) + 0.5 + 0.2 * labels[:, None])
     if repeated:
         features[[1, 6]] = features[0]  # With another label, and with the same.
     for c, ours in zip((0.02, 0.1, 3), hinge_dual.dual_path(features, labels, (0.02, 0.1, 3)), strict=True):
         theirs = LinearSVC(C=c, loss="hinge", tol=1e-7, max_iter=10**6, random_state=0).fit(features, labels)
         scores = ours(features)
         assert_close(scores[:, 1] if num_classes == 2 else scores, theirs.decision_function(features), 2e-3)
+
+
+@pytest.mark.parametrize("width", [30, 400])
+def test_the_dual_path_solves_ordinary_features_without_liblinear(width, monkeypatch):
+    labels = np.arange(150) % 2
+    features = np.abs(noise(150, width) + 0.3 * labels[:, None])
+    monkeypatch.setattr(hinge_dual, "fit_svm", lambda *args, **kwargs: pytest.fail("It fell back to liblinear."))
+    *_, ours = hinge_dual.dual_path(features, labels, svm.C_GRID)
+    theirs = LinearSVC(C=svm.C_GRID[-1], loss="hinge", tol=1e-7, max_iter=10**6, random_state=0).fit(features, labels)
+    assert_close(ours(features)[:, 1], theirs.decision_function(features), 1e-4)
 
 
 def test_selection_that_keeps_nothing_predicts_the_largest_class():

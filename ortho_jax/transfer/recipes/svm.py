@@ -21,7 +21,6 @@ from ortho_jax.transfer.recipes.recipe import Recipe
 C_GRID = tuple(np.linspace(0.02, 0.10, 17).round(3).tolist())
 
 _FIRST_CANDIDATES = 64
-_MOST_ROWS_FOR_DUAL = 5000
 
 
 class TwoSvmClassifier(RecipeClassifier):
@@ -161,20 +160,13 @@ def _classifiers(
 
 
 def _hinge_path(features: np.ndarray, labels: np.ndarray, kept: np.ndarray, grid: Sequence[float]) -> Iterator[Linear]:
-    """Yields the L2 hinge SVM on the kept features at each C. With none kept, the commonest class wins."""
-    signs = _signs(labels)
-    selected = np.ascontiguousarray(features[:, kept])
-    if len(selected) <= min(selected.shape[1], _MOST_ROWS_FOR_DUAL):
-        yield from (_expanded(model, kept) for model in dual_path(selected, labels, grid))
-        return
-    model = Linear(np.zeros((selected.shape[1], signs.shape[1])), signs.mean(0))
-    settled = not kept.any()
-    for c in grid:
-        if not settled:
-            model = fit_svm(selected, labels, c, sparse=False)
-            # Once no row is inside the margin, a larger C has nothing more to punish.
-            settled = bool((signs * model(selected)).min() > 1 - 1e-3)
-        yield _expanded(model, kept)
+    """Returns the L2 hinge SVM on the kept features at each C. With none kept, the commonest class wins."""
+    if kept.any():
+        models: Iterable[Linear] = dual_path(features[:, kept], labels, grid)
+    else:
+        shares = _signs(labels).mean(0)
+        models = [Linear(np.zeros((0, len(shares))), shares)] * len(grid)
+    return (_expanded(model, kept) for model in models)
 
 
 def _expanded(model: Linear, columns: np.ndarray) -> Linear:
