@@ -145,6 +145,8 @@ def _download(name: str) -> Path:
         return Path(cached)
     log.info("Downloading %s.", name)
     try:
+        # Without a network this fails at once, while the download would go on retrying.
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, "model.safetensors"))
         return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # The hub's client raises many unrelated types.
         raise InputError(

@@ -134,11 +134,12 @@ def test_loading_names_missing_spare_and_misshapen_tensors(tmp_path):
         load_backbone(f"{name}@{tmp_path / 'w.safetensors'}")
 
 
-def test_failed_download_says_what_to_fetch(monkeypatch):
+def test_failed_download_says_what_to_fetch_without_retrying(monkeypatch):
     def offline(*args):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *args: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *args: pytest.fail("This one retries."))
     with pytest.raises(InputError, match=r"model.safetensors and pass it as timm/resnet18.a1_in1k@PATH"):
         load_backbone("timm/resnet18.a1_in1k")
