@@ -1,5 +1,6 @@
 """The singular values of convolutions, by FFT (Sedghi, Gupta and Long, ICLR 2019), strides included."""
 
+import collections
 import dataclasses
 from typing import Any
 
@@ -44,7 +45,18 @@ def singular_values(
         # An FFT would cut off a kernel that is longer than the grid; sampling a finer one wraps it.
         fold = -(-spectrum.shape[axis] // size)
         spectrum = np.fft.fft(spectrum, size * fold, axis).take(range(0, size * fold, fold), axis)
-    return np.sort(np.linalg.svdvals(spectrum), axis=None)[::-1]
+    # A real kernel's matrices at opposite frequencies are conjugate, and so share their singular values.
+    grid = spectrum.shape[1:-2]
+    frequencies = collections.Counter(min(own, tuple(np.mod(np.negative(own), grid))) for own in np.ndindex(grid))
+    values = [np.tile(_singular_values_of(spectrum[:, *own]), count) for own, count in frequencies.items()]
+    return np.sort(np.concatenate(values, axis=None))[::-1]
+
+
+def _singular_values_of(matrices: np.ndarray) -> np.ndarray:
+    """Returns `numpy.linalg.svdvals`, by the faster way of the smaller Gram matrix in double precision."""
+    matrices = matrices.astype(complex) if matrices.imag.any() else matrices.real.astype(float)
+    tall = matrices if matrices.shape[-2] >= matrices.shape[-1] else matrices.mT
+    return np.sqrt(np.linalg.eigvalsh(tall.mT.conj() @ tall).clip(0))
 
 
 @jax.jit(static_argnums=(1, 2, 3))
