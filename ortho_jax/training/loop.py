@@ -78,13 +78,14 @@ def _fit(
     trainer: Trainer, config: ConfigDict, workdir: Workdir | None, checkpoints: Checkpoints, resumed: bool
 ) -> tuple[step.Variables, list[history.Record]]:
     """Trains the remaining epochs, and returns the best variables and a record of each epoch."""
-    state = trainer.initial_state(as_template=resumed)
-    best, records = state.variables, []
     if resumed:
-        arrays, progress = checkpoints.restore({"state": state, "best": best})
+        structure = trainer.state_structure()
+        arrays, progress = checkpoints.restore({"state": structure, "best": structure.variables})
         state, best, records = arrays.pop("state"), arrays.pop("best"), progress["history"]
         log.info("Resuming after epoch %d.", len(records))
-    state = trainer.devices.replicate(to_host(state))
+    else:
+        state, best, records = trainer.initial_state(), {}, []  # The first epoch gives the first best.
+    state = trainer.devices.replicate(state)
     last_decay = optimizers.last_decay(config.optimizer, trainer.num_epochs)
 
     def finished() -> bool:

@@ -11,20 +11,21 @@ from ortho_jax.backbones.backbone import HEAD, fit_strictly, flatten, variable_s
 from ortho_jax.errors import InputError
 from ortho_jax.penalty.initializers import orthogonal_init
 from ortho_jax.penalty.layers import Layers
-from ortho_jax.training.devices import to_host
 from ortho_jax.training.step import Variables
 
 # scikit-learn's C, for features that are standardised.
 _HEAD_REGULARIZATION = 0.01
 
 
-def random_variables(model: nn.Module, size: int, seed: int, orthogonal: Layers | None) -> Variables:
-    """Returns the model's own initial variables, with the `orthogonal` layers redrawn at the penalty's minimum."""
-    key = jax.random.key(seed)
-    variables = dict(jax.jit(lambda key: model.init(key, jnp.zeros((1, size, size, 3)), train=False))(key))
-    if orthogonal:
-        variables = orthogonal_init(jax.random.fold_in(key, 1), variables, orthogonal)
-    return to_host(variables)
+def random_variables(model: nn.Module, size: int, seed: int) -> Variables:
+    """Returns the model's own initial variables."""
+    initialize = jax.jit(lambda key: model.init(key, jnp.zeros((1, size, size, 3)), train=False))
+    return dict(initialize(jax.random.key(seed)))
+
+
+def with_orthogonal_kernels(variables: Variables, seed: int, layers: Layers) -> Variables:
+    """Returns the variables with these layers redrawn at the penalty's minimum."""
+    return orthogonal_init(jax.random.fold_in(jax.random.key(seed), 1), variables, layers)
 
 
 def head_path(model: nn.Module, size: int) -> str:

@@ -22,7 +22,7 @@ from ortho_jax.penalty.discovery import find_layers
 from ortho_jax.penalty.layers import Layers, select_names
 from ortho_jax.penalty.tree import penalty_share
 from ortho_jax.training import feeding, optimizers, start, step
-from ortho_jax.training.devices import AXIS, Devices, to_host
+from ortho_jax.training.devices import AXIS, Devices
 from ortho_jax.user_code import function_from
 
 _LARGEST_DEFAULT_SIZE = 224
@@ -79,22 +79,32 @@ class Trainer:
         self.train_step = self.devices.map(train_step, donate=True)
         self._logits_step = self._output_step(functools.partial(self._model.apply, train=False))
 
-    def initial_state(self, *, as_template: bool = False) -> step.State:
-        """Returns the state before the first step, on the host.
-
-        With `as_template` only its structure is wanted, so the dear parts of a start are skipped.
-        """
+    def initial_state(self) -> step.State:
+        """Returns the state before the first step."""
         section, seed = self._config.model, self._config.seed
-        orthogonal = self._layers if section.orthogonal_start and not as_template else None
-        variables = start.random_variables(self._model, self._size, seed, orthogonal)
-        if self._trained and not as_template:
+        variables = start.random_variables(self._model, self._size, seed)
+        if section.orthogonal_start:
+            variables = start.with_orthogonal_kernels(variables, seed, self._layers)
+        if self._trained:
             head = start.head_path(self._model, self._size)
             variables = start.with_new_head(dict(self._trained.variables), variables, head)
             if section.fit_head:
                 variables = self._with_fitted_head(variables, head)
-        optimizer_state = to_host(self._optimizer.init(step.trainable(variables["params"], self._frozen)))
-        first_step = np.zeros((), np.int32)
-        return step.State(first_step, np.array(seed, np.uint32), variables, optimizer_state, step.empty_sums())
+        return self._state_from(variables)
+
+    def state_structure(self) -> step.State:
+        """Returns a state of shapes alone, into which a checkpoint can be read."""
+        return jax.eval_shape(lambda: self._state_from(start.random_variables(self._model, self._size, seed=0)))
+
+    def _state_from(self, variables: step.Variables) -> step.State:
+        @jax.jit
+        def start_optimizer(params: step.Flat) -> Any:
+            # Copied, because an optimiser may keep the parameters, and a step cannot reuse one buffer twice.
+            return jax.tree.map(jnp.copy, self._optimizer.init(params))
+
+        optimizer_state = start_optimizer(step.trainable(variables["params"], self._frozen))
+        first_step, seed = np.zeros((), np.int32), np.array(self._config.seed, np.uint32)
+        return step.State(first_step, seed, variables, optimizer_state, step.empty_sums())
 
     def logits(self, variables: step.Variables, indices: np.ndarray) -> np.ndarray:
         """Returns a row of logits for each of `indices`, from replicated variables."""
