@@ -1,5 +1,6 @@
 """Writes api.md from the docstrings of the public names: python docs/build_api.py"""
 
+import collections
 import dataclasses
 import importlib
 import inspect
@@ -59,7 +60,8 @@ def entry(name, value):
     if not (inspect.isclass(value) and issubclass(value, Exception)):
         parts.append(f"`{call(name, value)}`")
     parts.append(as_markdown(inspect.getdoc(value)))
-    members = vars(value).items() if inspect.isclass(value) else ()
+    own_classes = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith("ortho_jax")]
+    members = collections.ChainMap(*map(vars, own_classes)).items()
     methods = [
         f"- `{call(key, member) if inspect.isfunction(member) else key}`: {inspect.getdoc(member).splitlines()[0]}"
         for key, member in members

@@ -1,5 +1,6 @@
 """Files that survive a crash: atomic writes and versioned formats."""
 
+import contextlib
 import csv
 import io
 import json
@@ -7,7 +8,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +28,28 @@ def cache_directory() -> Path:
     return Path(os.environ.get("ORTHO_JAX_CACHE") or platformdirs.user_cache_dir("ortho_jax"))
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Writes a file so that a crash leaves either the old one or the whole new one."""
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write, which then replaces `path`. A crash leaves either the old file or the whole new one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with temporary.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
+        yield temporary
+        with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Cannot write {path}: {error}") from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Writes a file so that a crash leaves either the old one or the whole new one."""
+    with _replacing(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -91,7 +100,12 @@ def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], description: Mapp
     """Stores arrays and a JSON description in one safetensors file."""
     tensors = {name: np.asarray(arrays[name], order="C") for name in sorted(arrays)}
     header = {"format_version": FORMAT_VERSION, "checksum": checksum(tensors.values()), **description}
-    write_atomically(path, safetensors.numpy.save(tensors, {"ortho_jax": json.dumps(header)}))
+    with _replacing(path) as temporary:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
+        safetensors.numpy.save_file(tensors, temporary, {"ortho_jax": json.dumps(header)})
+        if temporary.stat().st_mode != usual_mode:  # safetensors makes its files private.
+            temporary.chmod(usual_mode)
 
 
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -135,7 +135,11 @@ def open_workdir(
 
 
 def _checksum(path: Path) -> str:
-    return f"{zlib.crc32(path.read_bytes()):08x}"
+    total = 0
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            total = zlib.crc32(chunk, total)
+    return f"{total:08x}"
 
 
 def _from_ledger(path: Path) -> Workdir | None:

@@ -70,6 +70,11 @@ def test_scoring_recipes_and_the_command_line_load_no_jax():
     assert "ortho_jax.scoring.intervals" in loaded and "jax" not in loaded
 
 
+def test_a_prediction_loads_no_scikit_learn():
+    loaded = modules_loaded_by("import ortho_jax.reports.validation, ortho_jax.transfer.features.extractor")
+    assert "ortho_jax.transfer.classifier" in loaded and "sklearn" not in loaded
+
+
 def test_public_functions_and_classes_have_docstrings_and_classes_distinct_names():
     unexplained, classes = [], collections.Counter()
     for file, tree in parsed(PACKAGE).items():

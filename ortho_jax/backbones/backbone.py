@@ -101,6 +101,11 @@ class Backbone(Encoder):
         return self.digest if self._family else None
 
     @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        """True, because it runs as a compiled program."""
+        return True
+
+    @property
     def source(self) -> str:  # type: ignore[override]
         """The architecture."""
         return self.architecture

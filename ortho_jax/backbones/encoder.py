@@ -28,6 +28,7 @@ class Encoder(abc.ABC):
       min_size: the smallest side at which the stages can be computed; None if only `size` will do.
       identity: a text that changes whenever its outputs would. Without one, its features are not cached.
       seen_images: the `Dataset.image_codes` of the images that it was trained on, where known.
+      thread_safe: whether several threads may call `encode` at once, which is faster on a CPU.
       source: "file.py:name", if it was imported by that name.
     """
 
@@ -37,6 +38,7 @@ class Encoder(abc.ABC):
     min_size: int | None = None
     identity: str | None = None
     seen_images: np.ndarray = np.zeros(0, np.uint64)
+    thread_safe: bool = False
     source: str = ""
 
     @abc.abstractmethod

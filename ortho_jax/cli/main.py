@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -25,7 +26,9 @@ def run(command: str | None = None) -> NoReturn:
     argv = [command, *sys.argv[1:]] if command else sys.argv[1:]
     if argv[:1] in (["train"], ["study"]):
         restart_with_huge_pages()
-    sys.exit(main(argv, process.configure))
+    status = main(argv, process.configure)
+    gc.freeze()  # Or Python would walk through millions of objects on its way out.
+    sys.exit(status)
 
 
 def main(argv: Sequence[str], prepare: Callable[[], None] = lambda: None) -> int:

@@ -66,7 +66,9 @@ class Network(nn.Module):
                 f"{type(self).__name__} needs images of at least {self.min_size}x{self.min_size} px; "
                 f"got {images.shape[1]}x{images.shape[2]}."
             )
-        net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, cpu.applies_to(images))
+        # Initialising needs only the layers' shapes, and the plain forms are traced sooner.
+        fast_cpu = cpu.applies_to(images) and not self.is_initializing()
+        net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, fast_cpu)
         features = self.body(net, jnp.asarray(images, self.dtype))
         if self.early_head:
             features = jnp.concatenate([_root_statistics(net.outputs[stage]) for stage in self.stages[:-1]], axis=1)
@@ -76,13 +78,17 @@ class Network(nn.Module):
         return net.outputs
 
 
+def centre_of(maps: Any) -> Any:
+    """Returns the middle half of the rows and of the columns of maps `(batch, height, width, channels)`."""
+    _, height, width, _ = maps.shape
+    return maps[:, height // 4 : height - height // 4, width // 4 : width - width // 4]
+
+
 def _root_statistics(maps: Array) -> Array:
     """Returns the square roots of each map's mean, deviation and central mean, with gradients that stay finite at 0."""
     maps = maps.astype(jnp.float32)
-    _, height, width, _ = maps.shape
-    centre = maps[:, height // 4 : height - height // 4, width // 4 : width - width // 4]
     deviations = jnp.sqrt(maps.var((1, 2)) + 1e-6)
-    statistics = jnp.concatenate([maps.mean((1, 2)), deviations, centre.mean((1, 2))], axis=1)
+    statistics = jnp.concatenate([maps.mean((1, 2)), deviations, centre_of(maps).mean((1, 2))], axis=1)
     return statistics * lax.rsqrt(jnp.abs(statistics) + 1e-3)
 
 

@@ -1,11 +1,9 @@
 """Splits the data and feeds it to the devices: resident there if small, streamed if not."""
 
-import collections
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -13,6 +11,7 @@ from ml_collections import ConfigDict
 from ortho_jax.data import pixels, splits
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.errors import InputError, listing
+from ortho_jax.threads import map_ahead
 from ortho_jax.training.devices import Devices
 from ortho_jax.training.step import Batch
 
@@ -103,12 +102,5 @@ def _resident(everything: Batch, devices: Devices) -> Feed:
 
 
 def _stream(load: Callable[[np.ndarray], Batch], devices: Devices, batches: np.ndarray) -> Iterator[Batch]:
-    """Yields the batches in order, while threads decode the next few."""
-    with ThreadPoolExecutor(_PREFETCH_BATCHES) as pool:
-        pending: collections.deque[Future[Batch]] = collections.deque()
-        for indices in batches:
-            pending.append(pool.submit(load, devices.local_rows(indices)))
-            if len(pending) > _PREFETCH_BATCHES:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    """Returns the batches in order, while threads decode the next few."""
+    return map_ahead(load, map(devices.local_rows, batches), _PREFETCH_BATCHES)

@@ -23,7 +23,7 @@ from ortho_jax.transfer.traces import Traces
 if TYPE_CHECKING:  # A classifier of a table needs no JAX.
     from ortho_jax.backbones.backbone import Backbone
     from ortho_jax.backbones.sources import Source
-    from ortho_jax.transfer.features.extractor import FeatureExtractor
+    from ortho_jax.transfer.features.extractor import Extractor
 
 CLASSIFIER_NAME = "classifier.safetensors"
 FAMILIARITY_NAME = "familiarity.safetensors"  # In the workdir of a training run.
@@ -182,16 +182,16 @@ def load_classifier(folder: storage.PathLike, module: "Source" = "") -> Classifi
     )
 
 
-def _save_extractor(extractor: "FeatureExtractor", folder: Path) -> dict[str, Any]:
+def _save_extractor(extractor: "Extractor", folder: Path) -> dict[str, Any]:
     encoder = extractor.encoder.save(folder, extractor.views()[0].size)
     return {"encoder": encoder, "settings": {"image_size": extractor.image_size, "pooling": extractor.pooling}}
 
 
-def _load_extractor(stored: Mapping[str, Any], folder: Path, module: "Source") -> "FeatureExtractor":
+def _load_extractor(stored: Mapping[str, Any], folder: Path, module: "Source") -> "Extractor":
     from ortho_jax.backbones.sources import restore_encoder
-    from ortho_jax.transfer.features.extractor import FeatureExtractor
+    from ortho_jax.transfer.features.extractor import Extractor
 
-    return FeatureExtractor(restore_encoder(stored["encoder"], folder, module), **stored["settings"])
+    return Extractor(restore_encoder(stored["encoder"], folder, module), **stored["settings"])
 
 
 def _upgraded(arrays: dict[str, np.ndarray], old: dict[str, Any]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -213,7 +213,7 @@ def _upgraded(arrays: dict[str, np.ndarray], old: dict[str, Any]) -> tuple[dict[
 def _from_training_run(folder: Path, module: str) -> Classifier:
     """Returns a run's exported network as a classifier, with its own last layer as the head."""
     from ortho_jax.backbones.export import EXPORT_NAME, load_backbone
-    from ortho_jax.transfer.features.extractor import FeatureExtractor
+    from ortho_jax.transfer.features.extractor import Extractor
 
     if not (folder / EXPORT_NAME).is_file():
         raise InputError(
@@ -223,7 +223,7 @@ def _from_training_run(folder: Path, module: str) -> Classifier:
     backbone = load_backbone(folder, module)
     count = len(backbone.classes)
     head = Head("", Linear(np.eye(count), np.zeros(count)), Decision.most_probable(backbone.classes))
-    features = CaseFeatures(FeatureExtractor(backbone, pooling="logits"), layout=Layout())
+    features = CaseFeatures(Extractor(backbone, pooling="logits"), layout=Layout())
     classifier = Classifier(Preparation.from_json(backbone.reading or _released_reading(folder)), features, (head,))
     if not (folder / FAMILIARITY_NAME).is_file():
         return classifier
@@ -244,9 +244,9 @@ def save_familiarity(folder: Path, backbone: "Backbone", training: Dataset) -> N
 
 def _early_features(backbone: "Backbone") -> CaseFeatures:
     """Returns a network's early maps of each case's picture. Its last layers have learnt to ignore what differs."""
-    from ortho_jax.transfer.features.extractor import FeatureExtractor
+    from ortho_jax.transfer.features.extractor import Extractor
 
-    return CaseFeatures(FeatureExtractor(backbone, pooling="early"), layout=Layout())
+    return CaseFeatures(Extractor(backbone, pooling="early"), layout=Layout())
 
 
 def _released_reading(folder: Path) -> dict[str, Any]:

@@ -1,12 +1,9 @@
 """Where in its picture a model found the evidence for a class."""
 
 import copy
-import functools
 import itertools
 from collections.abc import Sequence
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import ndimage
 from skimage import transform
@@ -15,8 +12,9 @@ from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.transfer.features.cases import CaseFeatures
 from ortho_jax.transfer.features.extraction import SLICE_SUMMARIES, encode, resized_batches
-from ortho_jax.transfer.features.extractor import FeatureExtractor
-from ortho_jax.transfer.features.pooling import View, pool
+from ortho_jax.transfer.features.extractor import Extractor
+from ortho_jax.transfer.features.pooling import View, pooling_gradient
+from ortho_jax.transfer.recipes.blocks import spans
 from ortho_jax.transfer.recipes.linear import Linear
 
 _OCCLUSION_STEPS = 5  # A patch is two steps wide, so there are 4 x 4 of them.
@@ -49,7 +47,8 @@ def evidence_maps(
         for model, label in zip(models, classes, strict=True)
     ]
     if set(views[0].layers) & set(extractor.encoder.stages):
-        grids = _by_gradients(extractor, views[0], pictures, np.array(weights)[:, : sum(widths[0])])
+        by_layer = [np.array(weights)[:, span] for span in spans(widths[0])]
+        grids = _by_gradients(extractor, views[0], pictures, by_layer)
     else:
         grids = [_by_occlusion(extractor, picture, own) for picture, own in zip(pictures, weights, strict=True)]
     return [_heat(grid, picture.shape[:2]) for grid, picture in zip(grids, pictures, strict=True)]
@@ -64,41 +63,34 @@ def _weights_of_picture(model: Linear, label: int, width: int, *, is_volume: boo
 
 
 def _by_gradients(
-    extractor: FeatureExtractor, view: View, pictures: Sequence[np.ndarray], weights: np.ndarray
+    extractor: Extractor, view: View, pictures: Sequence[np.ndarray], weights: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """Returns each position's part in the score: the activations times their gradient, summed over the layers.
+    """Returns each position's part in the score, summed over the layers. `weights` has a row a picture for each layer.
 
-    The activations of a blank picture are taken off first, or the padding would light up every border.
+    Only maps count. Where tokens lie in the image is unknown.
     """
     both = [image for picture in pictures for image in (picture, _blank(picture))]
     batches = [
         [np.asarray(output)[:count] for output in encode(extractor.encoder, view, batch)]
         for batch, count in resized_batches(both, view.size)
     ]
-    outputs = [np.concatenate(layer) for layer in zip(*batches, strict=True)]
-    grids = []
-    for index, own_weights in enumerate(weights):
-        actual, blank = ([output[row : row + 1] for output in outputs] for row in (2 * index, 2 * index + 1))
-        parts = map(_as_grid, _contributions(actual, blank, own_weights, view))
-        resized = [transform.resize(part, (_FINEST_GRID,) * 2, order=1) * part.size for part in parts]
-        grids.append(ndimage.gaussian_filter(np.sum(resized, axis=0), sigma=0.7))
-    return grids
+    grids = np.zeros((len(pictures), _FINEST_GRID, _FINEST_GRID))
+    for outputs, layer_weights in zip(map(np.concatenate, zip(*batches, strict=True)), weights, strict=True):
+        if outputs.ndim == 4:
+            for grid, part in zip(grids, _contributions(outputs[::2], outputs[1::2], layer_weights), strict=True):
+                grid += transform.resize(part, grid.shape, order=1) * part.size
+    return [ndimage.gaussian_filter(grid, sigma=0.7) for grid in grids]
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _contributions(actual: list[jax.Array], blank: list[jax.Array], weights: jax.Array, view: View) -> list[jax.Array]:
-    def score(outputs: list[jax.Array]) -> jax.Array:
-        return jnp.concatenate(pool(outputs, view), axis=1)[0] @ weights
+def _contributions(maps: np.ndarray, blank: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the activations times the score's gradient, summed over the channels.
 
-    gradients = jax.grad(score)(actual)
-    products = []
-    for own, base, gradient in zip(actual, blank, gradients, strict=True):
-        change = own - base
-        # What all positions share points nowhere, and would only draw the square of the central mean.
-        change -= change.mean(range(1, own.ndim - 1), keepdims=True)
-        products.append((change * gradient)[0])
-    # The square root of a silent map has no finite gradient, but such a map adds nothing.
-    return [jnp.where(jnp.isfinite(product), product, 0).sum(-1) for product in products]
+    The activations of a blank picture are taken off first, or the padding would light up every border.
+    """
+    change = maps - blank
+    # What all positions share points nowhere, and would only draw the square of the central mean.
+    change -= change.mean((1, 2), keepdims=True)
+    return np.vecdot(change, pooling_gradient(maps, weights))
 
 
 def _blank(picture: np.ndarray) -> np.ndarray:
@@ -106,12 +98,7 @@ def _blank(picture: np.ndarray) -> np.ndarray:
     return np.median(pixels.resize(picture, 32), (0, 1), keepdims=True)
 
 
-def _as_grid(contributions: jax.Array) -> np.ndarray:
-    """Returns a map as it is. Where tokens lie in the image is unknown, so they are spread evenly over it."""
-    return np.asarray(contributions) if contributions.ndim == 2 else np.sum(np.asarray(contributions)).reshape(1, 1)
-
-
-def _by_occlusion(extractor: FeatureExtractor, picture: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _by_occlusion(extractor: Extractor, picture: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Returns how far the score falls when a patch takes the picture's median colour (Zeiler and Fergus 2014)."""
     size = extractor.views()[0].size
     image = pixels.resize(picture, size)
@@ -120,7 +107,9 @@ def _by_occlusion(extractor: FeatureExtractor, picture: np.ndarray, weights: np.
     variants = np.repeat(image[None], 1 + len(corners), axis=0)
     for variant, (row, column) in zip(variants[1:], corners, strict=True):
         variant[edges[row] : edges[row + 2], edges[column] : edges[column + 2]] = _blank(picture)
-    whole, *occluded = copy.copy(extractor).set_params(cache=False).transform(variants) @ weights
+    uncached = copy.copy(extractor)
+    uncached.cache = False
+    whole, *occluded = uncached.transform(variants) @ weights
     falls, patches = np.zeros((2, _OCCLUSION_STEPS, _OCCLUSION_STEPS))
     for score, (row, column) in zip(occluded, corners, strict=True):
         falls[row : row + 2, column : column + 2] += whole - score

@@ -173,6 +173,13 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_array_files_are_as_readable_as_other_files(tmp_path):
+    storage.write_atomically(tmp_path / "text", "")
+    storage.write_arrays(tmp_path / "arrays", {"zeros": np.zeros(3)}, {})
+    assert (tmp_path / "arrays").stat().st_mode == (tmp_path / "text").stat().st_mode
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def test_streaming_gives_the_resident_result(trained_run, tmp_path, monkeypatch):
     monkeypatch.setattr(feeding, "RESIDENT_BYTES", 0)
     for epochs in (1, 3):

@@ -1,6 +1,7 @@
 """Images to vectors: the transformer, its poolings and its cache."""
 
 import sqlite3
+import threading
 
 import jax
 import numpy as np
@@ -14,10 +15,11 @@ from support import TINY, assert_close
 from transfer_support import Signed, quadrants, random_images
 
 from ortho_jax import InputError, models
-from ortho_jax.backbones import load_backbone
+from ortho_jax.backbones import Encoder, load_backbone
 from ortho_jax.transfer import FeatureExtractor
 from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.extraction import cache_key
+from ortho_jax.transfer.features.pooling import View, pool, pooling_gradient
 from ortho_jax.transfer.features.texture import texture_features
 from ortho_jax.transfer.recipes import BlockRidgeClassifier
 
@@ -109,6 +111,15 @@ def test_only_new_images_are_extracted(cached):
     assert cached.encoder.calls == 3
 
 
+@pytest.mark.parametrize("shape", [(2, 7, 6, 3), (1, 2, 9, 4)])
+def test_the_poolings_gradient_is_that_of_autodiff(shape):
+    rng = np.random.default_rng(0)
+    maps, weights = rng.normal(size=shape).astype(np.float32), rng.normal(size=(shape[0], 3 * shape[3]))
+    expected = jax.grad(lambda maps: (pool([maps], View(8, ("stage",)))[0] * weights).sum())(maps)
+    assert_close(pooling_gradient(maps, weights), expected, 1e-4)
+    assert not pooling_gradient(0 * maps, weights).any()
+
+
 def test_a_function_is_never_cached(cached):
     assert cache_key(cached.encoder, cached.views()[0])
     function = FeatureExtractor(quadrants, cache=True)
@@ -125,6 +136,27 @@ def test_another_precision_or_device_has_its_own_entries(cached, monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [Accelerator])
     keys.append(cache_key(cached.encoder, cached.views()[0]))
     assert len(set(keys)) == 3
+
+
+@pytest.mark.parametrize("thread_safe", [False, True])
+def test_only_a_thread_safe_encoder_leaves_the_callers_thread_and_keeps_its_settings(thread_safe):
+    calls = set()
+
+    class Watched(Encoder):
+        size = 224
+
+        def encode(self, images, layers):
+            calls.add((threading.current_thread() is threading.main_thread(), jax.default_matmul_precision.value))
+            return {"features": images.mean((1, 2))}
+
+    Watched.thread_safe = thread_safe
+    greys = np.linspace(0, 1, 23, dtype=np.float32)
+    with jax.default_matmul_precision("highest"):
+        features = FeatureExtractor(Watched()).transform(
+            np.ones((23, 4, 4, 3), np.float32) * greys.reshape(-1, 1, 1, 1)
+        )
+    assert_close(features[:, 0], greys, 1e-3)
+    assert calls == {(not thread_safe, "highest")}
 
 
 @pytest.mark.parametrize("damage", ["cut file", "other content", "cut entry", "changed entry"])

@@ -31,7 +31,8 @@ def decide_patients(cases: Cases, labels: Sequence[str], request: Request, *, be
         request.account.note(f"Cases count as one patient's if they share an id in {origin}.")
         if not ids or (all(candidate) and _count(candidate) < _count(ids)):
             ids = candidate
-    if not ids and not benchmark:
+    has_labels = bool(request.labelled or any(map(any, cases.label_cells.values())))  # Or there is no score to warn of.
+    if not ids and not benchmark and has_labels:
         any_id = any(cases.stated_ids) or any(cases.header_ids)
         cause = "All images carry the same patient id" if any_id else "No patient ids were found"
         request.account.note(

@@ -25,7 +25,7 @@ class BatchNorm(nn.BatchNorm):
         bias = self.param("bias", self.bias_init, shape, jnp.float32)
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         scale, bias = scale.astype(wide.dtype), bias.astype(wide.dtype)
-        if self.use_running_average or self.is_initializing():
+        if self.use_running_average:
             return _apply(wide, scale, bias, mean.value, variance.value, self.epsilon).astype(x.dtype)
         y, *statistics = _normalize(wide, scale, bias, self.epsilon, self.axis_name)
         for running, batch in zip((mean, variance), statistics, strict=True):

@@ -13,7 +13,7 @@ from ortho_jax.transfer.features.covariates import Covariate
 from ortho_jax.transfer.recipes.blocks import Block, Features
 
 if TYPE_CHECKING:  # A table of features needs no JAX.
-    from ortho_jax.transfer.features.extractor import FeatureExtractor
+    from ortho_jax.transfer.features.extractor import Extractor
 
 log = logging.getLogger(__name__)
 
@@ -54,12 +54,12 @@ class CaseFeatures:
     There is a block for each sequence, and one each for raw intensities, sizes and covariates.
 
     Attributes:
-      extractor: gives the features of images. None for a table of ready-made features.
+      extractor: a `FeatureExtractor`, for the images. None for a table of ready-made features.
       covariates: the columns of the data's table to add.
       layout: set by `fit`.
     """
 
-    extractor: "FeatureExtractor | None"
+    extractor: "Extractor | None"
     covariates: Sequence[str] = ()
     layout: Layout | None = None
 

@@ -2,7 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +14,7 @@ from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Stack
 from ortho_jax.errors import InputError
 from ortho_jax.progress import progress_bar
+from ortho_jax.threads import map_ahead
 from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.pooling import View, pool
 
@@ -20,8 +23,12 @@ MAX_SLICES = 64  # Of a longer stack, this many are taken, evenly spaced.
 SLICE_SUMMARIES = ("mean", "central mean", "maximum")
 
 _CACHE_LAYOUT = 3  # Raise it whenever what is stored for a stack changes.
+_MOST_THREADS = 4
 _STACKS_PER_STORE = 256
 _WIDTHS = "widths"  # The cache entry that holds the width of each layer's features.
+_GREY = Stack(
+    1, "grey", lambda positions: np.full((1, 1, 1, 1), 0.5, np.float32)
+)  # Shows the widths, if none else does.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +54,9 @@ def extract(encoder: Encoder, view: View, stacks: Sequence[Stack], *, cached: bo
     key = cache_key(encoder, view) if cached else None
     distinct = {stack.digest: stack for stack in stacks}
     known = cache.fetch(key, [_WIDTHS, *distinct])
-    todo = [stack for digest, stack in distinct.items() if digest not in known or _WIDTHS not in known]
+    todo = [stack for digest, stack in distinct.items() if digest not in known]
+    if not todo and _WIDTHS not in known:
+        todo = [_GREY]
     counts = [min(stack.count, MAX_SLICES) for stack in todo]
     slices = (image for stack in todo for image in stack.slices(MAX_SLICES))
     per_slice = _features_of_each(encoder, view, slices)
@@ -87,8 +96,8 @@ def cache_key(encoder: Encoder, view: View) -> str | None:
 
 def batch_size_for(size: int) -> int:
     """Returns the images to a batch. Only their size decides it, so no image's features depend on its company."""
-    if jax.default_backend() == "cpu":  # Larger batches gain less there than the last one's padding costs.
-        return int(np.clip(2240 // size, 1, 50))
+    if jax.default_backend() == "cpu":  # The maps of a larger batch fall out of the processor's cache.
+        return int(np.clip(2 * 224**2 // size**2, 1, 50))
     return int(np.clip(2**22 // size**2, 1, 256))
 
 
@@ -112,14 +121,25 @@ def encode(encoder: Encoder, view: View, batch: np.ndarray) -> list[jax.Array]:
 
 
 def _features_of_each(encoder: Encoder, view: View, images: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yields each image's vector for each layer."""
-    running: Iterable[tuple[np.ndarray, ...]] = ()
-    for batch, count in resized_batches(images, view.size):
+    """Returns each image's vector for each layer."""
+
+    @_with_callers_settings
+    def rows_of(padded: tuple[np.ndarray, int]) -> Iterable[tuple[np.ndarray, ...]]:
+        batch, count = padded
         pooled = pool(encode(encoder, view, batch), view)
-        yield from running  # JAX works in the background, so a batch is awaited only once the next has started.
-        running = _rows(pooled, count)
-    yield from running
+        return zip(*[np.asarray(layer)[:count] for layer in pooled], strict=True)
+
+    batches = resized_batches(images, view.size)
+    if not encoder.thread_safe:
+        return itertools.chain.from_iterable(map(rows_of, batches))
+    # One batch alone leaves cores idle between its operations.
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    return itertools.chain.from_iterable(map_ahead(rows_of, batches, threads))
 
 
-def _rows(pooled: Sequence[jax.Array], count: int) -> Iterator[tuple[np.ndarray, ...]]:
-    yield from zip(*(np.asarray(layer)[:count] for layer in pooled), strict=True)
+def _with_callers_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the function under this thread's JAX settings, which another thread would not inherit."""
+    contexts = (jax.default_device, jax.default_matmul_precision, jax.enable_x64)
+    for context in contexts:
+        function = context(context.value)(function)
+    return function

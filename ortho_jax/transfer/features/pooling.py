@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ortho_jax.backbones.encoder import FEATURES, Encoder, checked_size
+from ortho_jax.models.network import centre_of
 
 _EARLY_SIZE = 112  # On small medical images it scores as 224 px does, for a quarter of the arithmetic.
 _SMALLEST_REDUCED_SIZE = 48
@@ -85,7 +87,23 @@ def _statistics(output: jax.Array) -> jax.Array:
     positions = tuple(range(1, output.ndim - 1))
     statistics = [output.mean(positions), output.std(positions)]
     if output.ndim == 4:
-        _, height, width, _ = output.shape
-        centre = output[:, height // 4 : height - height // 4, width // 4 : width - width // 4]
-        statistics.append(centre.mean(positions))
+        statistics.append(centre_of(output).mean(positions))
     return jnp.concatenate(statistics, axis=1)
+
+
+def pooling_gradient(maps: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Returns the gradient of each image's pooled maps times its row of `weights`, or 0 where that is not finite.
+
+    Autodiff gives the same, but takes half a second to compile for the few images of a report.
+    """
+    axes = (1, 2)
+    means, deviations = maps.mean(axes, keepdims=True), maps.std(axes, keepdims=True)
+    in_centre = np.zeros((1, *maps.shape[1:3], 1), maps.dtype)
+    centre_of(in_centre)[:] = 1
+    central_means = centre_of(maps).mean(axes, keepdims=True)
+    of_mean, of_deviation, of_centre = np.split(weights[:, None, None].astype(maps.dtype) / 2, 3, axis=-1)
+    with np.errstate(all="ignore"):  # The square root of a silent map has no finite gradient.
+        everywhere = of_mean / np.sqrt(np.abs(means)) + of_deviation / deviations**1.5 * (maps - means)
+        central = of_centre / np.sqrt(np.abs(central_means)) * in_centre
+        gradient = everywhere / in_centre.size + central / in_centre.sum()
+    return np.where(np.isfinite(gradient), gradient, 0)
