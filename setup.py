@@ -50,7 +50,7 @@ setup(
         "tfds": ["tensorflow>=2.20"],  # Only to prepare a TFDS data set for the first time.
         "keras": ["keras>=3.10"],  # Only to load the weights of Keras applications.
         "cluster": ["distributed>=2025.1"],  # Only to run a study's jobs side by side.
-        "benchmarks": ["torch>=2.13"],
+        "benchmarks": ["timm>=1.0", "torch>=2.13"],
         "test": [
             "distributed>=2025.1",
             "dm-haiku",

@@ -9,10 +9,12 @@ import torch
 import torch.nn.functional as F
 import torch_twin
 from harness import alternate, duration
+from standalone import trainer_steps
 from workloads import WEIGHT, network, our_step
 
 import ortho_jax
-from ortho_jax.training import load_backbone
+from ortho_jax.training import load_backbone, load_config
+from ortho_jax.training.muon import orthogonalize
 from ortho_jax.transfer import FeatureExtractor
 
 DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
@@ -107,6 +109,25 @@ def step(name, flags):
         for mine, theirs in zip(expected, peer(), strict=True):
             agree(mine, theirs, 2e-3 if flags.dtype == "float32" else 5e-2)
     return compare(ours, peers)
+
+
+def fast_recipe(flags):
+    """Our side is the trainer's own step, which also augments the images."""
+    config = load_config("ocnn_resnet_fast")
+    model, variables, images, labels = network("resnet50v2")
+    inputs = torch.tensor(np.asarray(images), device=DEVICE).permute(0, 3, 1, 2)
+    targets = torch.tensor(np.asarray(labels), device=DEVICE).long()
+    matrix, iterations = np.asarray(images[0, :, :20, 0]), config.optimizer.muon_iterations
+    agree(orthogonalize(matrix, iterations), torch_twin.orthogonalize(torch.tensor(matrix), iterations), 1e-3)
+
+    def steps_of(compiled):
+        module = torch_twin.twin(model, variables, images.shape[1]).to(DEVICE)
+        return torch_twin.muon_steps(module, inputs, targets, config, torch.compile if compiled else lambda f: f)
+
+    peers = {"eager": steps_of(False)} | ({} if flags.eager else {"compiled": steps_of(True)})
+    for steps in peers.values():
+        steps()
+    return compare(trainer_steps(config.penalty.every, {}, "ocnn_resnet_fast"), peers, rounds=2)
 
 
 def features(count, size, flags):

@@ -48,6 +48,7 @@ def kernel_name(shape, stride, groups):
 ROWS = {
     "resnet50v2: penalty with gradient": beside_torch("network_penalty", "resnet50v2"),
     "resnet50v2: OCNN step": beside_torch("step", "resnet50v2"),
+    "resnet50v2: eight steps of the fast recipe": beside_torch("fast_recipe"),
     **{f"{name}: penalty with gradient": beside_torch("network_penalty", name) for name in OTHERS},
     **{f"{name}: OCNN step": beside_torch("step", name) for name in OTHERS},
     **{kernel_name(*kernel): beside_torch("kernel_penalty", *kernel) for kernel in KERNELS},

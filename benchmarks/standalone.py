@@ -32,8 +32,8 @@ def import_time(flags):
     return [duration(seconds), "", "", ""]
 
 
-def trainer_steps(count, changes):
-    """A function that takes `count` steps of the trainer of ocnn_resnet, compiled already, on random images."""
+def trainer_steps(count, changes, config_name="ocnn_resnet"):
+    """A function that takes `count` steps of a config's trainer, compiled already, on random images."""
     import jax
 
     from ortho_jax import data
@@ -44,7 +44,7 @@ def trainer_steps(count, changes):
         images = np.random.default_rng(0).integers(0, 256, (1000, 32, 32, 3), np.uint8)
         np.savez(f"{folder}/noise.npz", images=images, labels=np.arange(len(images)) % 10)
         noise = data.read(f"{folder}/noise.npz")
-    config = load_config("ocnn_resnet", changes)
+    config = load_config(config_name, changes)
     trainer = Trainer(config, noise, feeding.partition(noise, config.data))
     batch = next(trainer.feed(np.arange(config.batch_size)[None]))
     state = trainer.train_step(trainer.devices.replicate(trainer.initial_state()), batch)

@@ -69,7 +69,7 @@ class Builder:
         layer = self.layers[name]
         return layer(F.pad(x, layer.uneven) if any(layer.uneven) else x)
 
-    def norm(self, x, name, scale=True):
+    def norm(self, x, name, scale=True, gain=1.0):
         if name not in self.layers:
             self._add(name, nn.BatchNorm2d(x.shape[1], self.epsilon))
         return self.layers[name](x)
@@ -82,7 +82,7 @@ class Builder:
     def relu(self, x, name):
         return self.tap(name, F.relu(x, inplace=True))
 
-    def norm_relu(self, x, prefix):
+    def norm_relu(self, x, prefix, gain=1.0):
         return self.relu(self.norm(x, f"{prefix}bn"), f"{prefix}relu")
 
     def dropout(self, x, rate):
@@ -141,3 +141,46 @@ def twin(model, variables, size, outputs=lambda named: named["logits"]):
 def model_penalty(module):
     convolutions = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d)]
     return lambda: sum(kernel_penalty(layer.weight, layer.stride) for layer in convolutions)
+
+
+def orthogonalize(matrix, iterations):
+    """Newton-Schulz iterations as Muon's authors run them, but in float32 and with our starting scale."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.T if is_tall else matrix
+    for iteration in range(iterations):
+        gram = x @ x.T
+        if iteration == 0:
+            size = gram.norm() + 1e-30
+            x, gram = x / size.sqrt(), gram / size
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+    return x.T if is_tall else x
+
+
+def muon_steps(module, inputs, targets, config, prepare):
+    """A function that takes the steps from one penalty to the next. `prepare` may compile their parts."""
+    section, every = config.optimizer, config.penalty.every
+    rate, decay = section.learning_rate, section.weight_decay
+    kernels = [weight for weight in module.parameters() if weight.ndim > 2]
+    others = [weight for weight in module.parameters() if weight.ndim <= 2]
+    adam = torch.optim.Adam(others, rate * section.muon_adam_factor, fused=True)
+    traces = [torch.zeros_like(kernel) for kernel in kernels]
+    loss = prepare(lambda: F.cross_entropy(module(inputs), targets, label_smoothing=config.label_smoothing))
+    penalty = prepare(model_penalty(module))
+
+    def steps():
+        for step in range(every):
+            module.zero_grad()
+            loss().backward()
+            if step == 0:
+                (every * config.penalty.weight * penalty()).backward()
+            adam.step()
+            with torch.no_grad():
+                for kernel, trace in zip(kernels, traces, strict=True):
+                    trace.mul_(section.momentum).add_(kernel.grad)
+                    update = kernel.grad.add(trace, alpha=section.momentum).permute(0, 2, 3, 1)
+                    direction = orthogonalize(update.flatten(1), section.muon_iterations)
+                    gain = math.sqrt(max(1, len(direction) / direction.shape[1]))
+                    kernel.mul_(1 - rate * decay)
+                    kernel.sub_(direction.reshape(update.shape).permute(0, 3, 1, 2), alpha=rate * gain)
+
+    return steps

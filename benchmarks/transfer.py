@@ -1,11 +1,7 @@
-"""Prints the figures of docs/recipes.md: the recipes' scores, the search beside GridSearchCV, and whole commands."""
+"""Prints the figures of docs/recipes.md: the recipes' scores, and the search beside GridSearchCV."""
 
 import csv
 import functools
-import os
-import resource
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -105,17 +101,6 @@ def search(flags):
     ]
 
 
-def command(source, flags):
-    """The whole default command, with the weights downloaded and nothing cached."""
-    launcher = Path(__file__).parents[1] / "launch" / "transfer.py"
-    with tempfile.TemporaryDirectory() as scratch:
-        arguments = [sys.executable, launcher, f"--data={flags.data_dir / source}", f"--workdir={scratch}/run"]
-        start = time.perf_counter()
-        subprocess.run(arguments, env=os.environ | {"ORTHO_JAX_CACHE": scratch}, stdout=subprocess.DEVNULL, check=True)
-        seconds = time.perf_counter() - start
-    return [f"{seconds:.0f} s, {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MB"]
-
-
 ROWS = {
     "default, 5 splits": functools.partial(accuracy, "default", 5),
     "svm, 1 split": functools.partial(accuracy, "svm", 1),
@@ -129,8 +114,6 @@ ROWS = {
     "pad_ufes, images": functools.partial(whole_cases, "pad_ufes", "auc", (), label_column="cancer"),
     "pad_ufes, with columns": functools.partial(whole_cases, "pad_ufes", "auc", SKIN_COLUMNS, label_column="cancer"),
     "search beside GridSearchCV": search,
-    "command, 200 images": functools.partial(command, "lung_ct/labels_200.csv"),
-    "command, 5,043 images": functools.partial(command, "lung_ct"),
 }
 
 if __name__ == "__main__":
