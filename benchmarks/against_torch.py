@@ -112,7 +112,7 @@ def step(name, flags):
 
 
 def fast_recipe(flags):
-    """Our side is the trainer's own step, which also augments the images."""
+    """In float32. Only Muon's direction is compared: our side is the trainer's step, which also augments."""
     config = load_config("ocnn_resnet_fast")
     model, variables, images, labels = network("resnet50v2")
     inputs = torch.tensor(np.asarray(images), device=DEVICE).permute(0, 3, 1, 2)

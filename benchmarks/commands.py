@@ -34,7 +34,7 @@ def timed(work):
 
 def ours(command, *flags, cache):
     arguments = [sys.executable, HERE.parent / "launch" / f"{command}.py", *flags]
-    environment = os.environ | {"ORTHO_JAX_CACHE": str(cache)}
+    environment = os.environ | {"ORTHO_JAX_CACHE": str(cache), "JAX_PLATFORMS": "cpu"}  # As the script.
     return timed(lambda: subprocess.run(arguments, env=environment, capture_output=True, check=True))[0]
 
 

@@ -165,7 +165,7 @@ def muon_steps(module, inputs, targets, config, prepare):
     adam = torch.optim.Adam(others, rate * section.muon_adam_factor, fused=True)
     traces = [torch.zeros_like(kernel) for kernel in kernels]
     loss = prepare(lambda: F.cross_entropy(module(inputs), targets, label_smoothing=config.label_smoothing))
-    penalty = prepare(model_penalty(module))
+    penalty, direction_of = prepare(model_penalty(module)), prepare(orthogonalize)
 
     def steps():
         for step in range(every):
@@ -178,7 +178,7 @@ def muon_steps(module, inputs, targets, config, prepare):
                 for kernel, trace in zip(kernels, traces, strict=True):
                     trace.mul_(section.momentum).add_(kernel.grad)
                     update = kernel.grad.add(trace, alpha=section.momentum).permute(0, 2, 3, 1)
-                    direction = orthogonalize(update.flatten(1), section.muon_iterations)
+                    direction = direction_of(update.flatten(1), section.muon_iterations)
                     gain = math.sqrt(max(1, len(direction) / direction.shape[1]))
                     kernel.mul_(1 - rate * decay)
                     kernel.sub_(direction.reshape(update.shape).permute(0, 3, 1, 2), alpha=rate * gain)

@@ -103,6 +103,8 @@ class Trainer:
             return jax.tree.map(jnp.copy, self._optimizer.init(params))
 
         optimizer_state = start_optimizer(step.trainable(variables["params"], self._frozen))
+        # Without weak types, which the first step would drop and so make the second compile anew.
+        variables, optimizer_state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), (variables, optimizer_state))
         first_step, seed = np.zeros((), np.int32), np.array(self._config.seed, np.uint32)
         return step.State(first_step, seed, variables, optimizer_state, step.empty_sums())
 

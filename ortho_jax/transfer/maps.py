@@ -71,7 +71,7 @@ def _by_gradients(
     """
     both = [image for picture in pictures for image in (picture, _blank(picture))]
     batches = [
-        [np.asarray(output)[:count] for output in encode(extractor.encoder, view, batch)]
+        [np.asarray(output, np.float32)[:count] for output in encode(extractor.encoder, view, batch)]
         for batch, count in resized_batches(both, view.size)
     ]
     grids = np.zeros((len(pictures), _FINEST_GRID, _FINEST_GRID))

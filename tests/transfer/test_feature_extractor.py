@@ -115,9 +115,9 @@ def test_only_new_images_are_extracted(cached):
 def test_the_poolings_gradient_is_that_of_autodiff(shape):
     rng = np.random.default_rng(0)
     maps, weights = rng.normal(size=shape).astype(np.float32), rng.normal(size=(shape[0], 3 * shape[3]))
+    maps[..., 0], maps[:, :, 1:, 1] = 0, 0  # One map is silent, and one is active only at its border.
     expected = jax.grad(lambda maps: (pool([maps], View(8, ("stage",)))[0] * weights).sum())(maps)
-    assert_close(pooling_gradient(maps, weights), expected, 1e-4)
-    assert not pooling_gradient(0 * maps, weights).any()
+    assert_close(pooling_gradient(maps, weights), np.where(np.isfinite(expected), expected, 0), 1e-4)
 
 
 def test_a_function_is_never_cached(cached):

@@ -229,6 +229,15 @@ def test_the_dual_path_solves_ordinary_features_without_liblinear(width, monkeyp
     assert_close(ours(features)[:, 1], theirs.decision_function(features), 1e-4)
 
 
+@pytest.mark.parametrize("spread", [0, 5])
+@pytest.mark.parametrize("name", ["svm", "two_svm"])
+def test_a_column_of_dates_does_not_disturb_the_svms(name, spread):
+    labels = np.arange(200) % 2
+    features = np.c_[noise(200, 5) + 1.5 * labels[:, None], 20240115 + spread * noise(200, seed=1)]
+    fit = RECIPES[name].fit(features[:100], labels[:100], np.arange(100) % 5)
+    assert np.mean(fit.score(features[100:]).argmax(1) == labels[100:]) > 0.88
+
+
 def test_selection_that_keeps_nothing_predicts_the_largest_class():
     fitted = TwoSvmClassifier([0.02], [0.02]).fit(noise(12, 2), np.repeat([0, 1], [4, 8]))
     assert fitted.fit_.choices["features_retained"] == 0

@@ -26,9 +26,8 @@ _CACHE_LAYOUT = 3  # Raise it whenever what is stored for a stack changes.
 _MOST_THREADS = 4
 _STACKS_PER_STORE = 256
 _WIDTHS = "widths"  # The cache entry that holds the width of each layer's features.
-_GREY = Stack(
-    1, "grey", lambda positions: np.full((1, 1, 1, 1), 0.5, np.float32)
-)  # Shows the widths, if none else does.
+# It shows the widths where no other stack does.
+_GREY = Stack(1, "grey", lambda positions: np.full((1, 1, 1, 1), 0.5, np.float32))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -104,6 +104,6 @@ def pooling_gradient(maps: np.ndarray, weights: np.ndarray) -> np.ndarray:
     of_mean, of_deviation, of_centre = np.split(weights[:, None, None].astype(maps.dtype) / 2, 3, axis=-1)
     with np.errstate(all="ignore"):  # The square root of a silent map has no finite gradient.
         everywhere = of_mean / np.sqrt(np.abs(means)) + of_deviation / deviations**1.5 * (maps - means)
-        central = of_centre / np.sqrt(np.abs(central_means)) * in_centre
+        central = np.where(in_centre, of_centre / np.sqrt(np.abs(central_means)), 0)
         gradient = everywhere / in_centre.size + central / in_centre.sum()
     return np.where(np.isfinite(gradient), gradient, 0)

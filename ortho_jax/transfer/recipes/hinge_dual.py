@@ -13,6 +13,7 @@ from ortho_jax.transfer.recipes.liblinear import fit_svm
 from ortho_jax.transfer.recipes.linear import Linear, score_per_class
 
 _LARGEST_MATRIX = 5000  # Its side. Past this, liblinear takes over, as it needs no matrix.
+_MOST_ROWS_PER_COLUMN = 20  # Past this, the guesses seldom settle, and liblinear is quicker.
 _MOST_STEPS = 40
 _TOLERANCE = 1e-6
 _JITTER = 1e-9  # Repeated rows would make the Gram matrix singular.
@@ -53,10 +54,11 @@ def dual_path(features: np.ndarray, labels: np.ndarray, grid: Sequence[float]) -
 
 
 def _paths(design: np.ndarray, signs: list[np.ndarray], grid: Sequence[float]) -> list[list[np.ndarray | None]]:
-    """Returns what `_solve` makes of each C, for each class's signs."""
-    if min(design.shape) > _LARGEST_MATRIX:
-        return [[None] * len(grid)]
-    if len(design) < design.shape[1]:
+    """Returns what `_solve` makes of each C, for each class's signs. None leaves that C to liblinear."""
+    rows, columns = design.shape
+    if min(rows, columns) > _LARGEST_MATRIX or rows > _MOST_ROWS_PER_COLUMN * columns:
+        return [[None] * len(grid) for _ in signs]
+    if rows < columns:
         gram = _Gram(design, design @ design.T)
         return [_step_by_step(gram, own, grid) for own in signs]
     gram = _Gram(design, None)
@@ -99,7 +101,8 @@ def _solve(gram: _Gram, signs: np.ndarray, c: float, sides: np.ndarray) -> np.nd
     """
     for _ in range(_MOST_STEPS):
         on_margin = np.flatnonzero(sides == 0)
-        if len(on_margin) > min(2 * gram.design.shape[1], _LARGEST_MATRIX):  # No more fit than there are features.
+        # Only as many rows as there are columns fit on the margin. A guess of twice that will not recover.
+        if len(on_margin) > min(2 * gram.design.shape[1], _LARGEST_MATRIX):
             return None
         mix = np.where(sides < 0, c * signs, 0)
         products = gram.among(on_margin)

@@ -21,6 +21,7 @@ from ortho_jax.transfer.recipes.recipe import Recipe
 C_GRID = tuple(np.linspace(0.02, 0.10, 17).round(3).tolist())
 
 _FIRST_CANDIDATES = 64
+_FARTHEST_MEAN = 100  # In standard deviations.
 
 
 class TwoSvmClassifier(RecipeClassifier):
@@ -108,12 +109,17 @@ def grid_models(
 ) -> Iterator[Linear]:
     """Yields the model at each point of the grid, selection's C first. An empty grid leaves that SVM out."""
     deviations = standard_deviations(features)
-    scaled = features / deviations
+    # The thesis does not centre, but a column as far from 0 as a date would drown the others in rounding.
+    means = features.mean(0, dtype=np.float64)
+    offsets = means - means.clip(-_FARTHEST_MEAN * deviations, _FARTHEST_MEAN * deviations)
+    scaled = (features - offsets) / deviations
     models = _sparse_path(scaled, labels, selection_grid)
     if classifier_grid:
         selections = map(Linear.used, models) if selection_grid else [np.ones(len(deviations), bool)]
         models = _classifiers(scaled, labels, selections, classifier_grid)
-    return (Linear(model.weights / deviations[:, None], model.intercept) for model in models)
+    for model in models:
+        weights = model.weights / deviations[:, None]
+        yield Linear(weights, model.intercept - offsets @ weights)
 
 
 def _signs(labels: np.ndarray) -> np.ndarray:
