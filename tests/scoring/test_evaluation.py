@@ -1,11 +1,11 @@
 """Cross-validation gives scores that do not leak, and intervals that hold."""
 
-import os
 import signal
 import subprocess
 import sys
 import time
 
+import joblib
 import numpy as np
 import pytest
 from sklearn.datasets import make_classification
@@ -189,7 +189,7 @@ def test_bad_input(arguments, options, message):
         evaluate(*arguments, **options)
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs signals and workers")
+@pytest.mark.skipif(sys.platform != "linux" or joblib.cpu_count() < 2, reason="needs signals and workers")
 def test_workers_end_when_their_parent_is_killed():
     program = """
 import os, time
