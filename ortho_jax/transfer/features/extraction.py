@@ -122,7 +122,6 @@ def encode(encoder: Encoder, view: View, batch: np.ndarray) -> list[jax.Array]:
 def _features_of_each(encoder: Encoder, view: View, images: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, ...]]:
     """Returns each image's vector for each layer."""
 
-    @_with_callers_settings
     def rows_of(padded: tuple[np.ndarray, int]) -> Iterable[tuple[np.ndarray, ...]]:
         batch, count = padded
         pooled = pool(encode(encoder, view, batch), view)
@@ -133,7 +132,7 @@ def _features_of_each(encoder: Encoder, view: View, images: Iterable[np.ndarray]
         return itertools.chain.from_iterable(map(rows_of, batches))
     # One batch alone leaves cores idle between its operations.
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    return itertools.chain.from_iterable(map_ahead(rows_of, batches, threads))
+    return itertools.chain.from_iterable(map_ahead(_with_callers_settings(rows_of), batches, threads))
 
 
 def _with_callers_settings(function: Callable[..., Any]) -> Callable[..., Any]:
