@@ -166,12 +166,20 @@ def test_models_run_on_a_mesh(kind):
 
 
 @pytest.mark.parametrize("size", [(7, 8), (3, 3)])
-def test_cpu_pooling_equals_flax(size):
+def test_cpu_max_pooling_equals_flax(size):
     x = normal(2, *size, 3)
     assert_same_with_gradients(cpu.max_pool, lambda x: nn.max_pool(x, (3, 3), (2, 2)), x)
-    flax_average = lambda x: nn.avg_pool(x, (3, 3), padding="SAME", count_include_pad=False)  # noqa: E731
-    assert_same_with_gradients(lambda x: cpu.avg_pool(x, (3, 3), (1, 1), ((1, 1), (1, 1))), flax_average, x)
     assert jax.grad(lambda x: cpu.max_pool(x).sum())(np.ones((1, 3, 3, 1), np.float32)).sum() == 1  # A tie.
+
+
+@given(st.tuples(st.integers(3, 8), st.integers(3, 8)), st.integers(2, 3), st.integers(1, 4), st.integers(0, 1))
+def test_cpu_average_pooling_equals_flax(size, window, stride, padding):
+    geometry = (window, window), (stride, stride), ((padding, padding),) * 2
+    assert_same_with_gradients(
+        lambda x: cpu.avg_pool(x, *geometry),
+        lambda x: nn.avg_pool(x, *geometry, count_include_pad=False),
+        normal(2, *size, 3),
+    )
 
 
 @pytest.mark.parametrize("train", [True, False])

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from ortho_jax.models.cpu import tiled
+from ortho_jax.models.cpu.products import weigh
 from ortho_jax.models.cpu.tiled import Pads, output_size
 
 Array = jax.Array
@@ -29,7 +30,7 @@ def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], paddin
     size = output_size(x, window, strides, pads)
     if window == (1, 1):
         (pixels,) = tiled.shifts(x, window, strides, pads)
-        return (pixels.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(len(x), *size, kernel.shape[3])
+        return weigh(pixels.reshape(-1, x.shape[3]), kernel[0, 0]).reshape(len(x), *size, kernel.shape[3])
     if size[0] * size[1] <= _MAX_PRODUCTS:
         return _product_per_output(x, kernel, strides, pads)
     if x.shape[3] < _MIN_CHANNELS:
@@ -64,5 +65,5 @@ def _product_per_output(x: Array, kernel: Array, strides: tuple[int, ...], pads:
     outputs = []
     for (rows, tap_rows), (columns, tap_columns) in itertools.product(overlaps(0), overlaps(1)):
         weights = kernel[tap_rows, tap_columns].reshape(-1, kernel.shape[3])
-        outputs.append(x[:, rows, columns].reshape(x.shape[0], len(weights)) @ weights)
+        outputs.append(weigh(x[:, rows, columns].reshape(x.shape[0], len(weights)), weights))
     return jnp.stack(outputs, 1).reshape(x.shape[0], *size, kernel.shape[3])

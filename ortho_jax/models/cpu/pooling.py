@@ -1,10 +1,12 @@
 """Pooling as elementwise operations on shifted copies of the input."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from ortho_jax.models.cpu.fusion import materialize
 from ortho_jax.models.cpu.tiled import Pads, shifts
@@ -16,7 +18,30 @@ def avg_pool(x: Array, window: tuple[int, int], strides: tuple[int, int], pads: 
     """Returns `nn.avg_pool` with `count_include_pad=False`."""
     with jax.ensure_compile_time_eval():
         counts = sum(shifts(jnp.ones((1, *x.shape[1:3], 1), x.dtype), window, strides, pads))
-    return materialize(functools.reduce(jnp.add, shifts(x, window, strides, pads)) / counts)
+    return materialize(_window_sums(x, window, strides, pads) / counts)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def _window_sums(x: Array, window: tuple[int, int], strides: tuple[int, int], pads: Pads) -> Array:
+    return functools.reduce(jnp.add, shifts(x, window, strides, pads))
+
+
+@_window_sums.defjvp
+def _window_sums_jvp(window: Any, strides: Any, pads: Pads, primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    """The gradient is a window sum too. Autodiff would pad once for each tap, which XLA does not vectorise."""
+    (x,) = primals
+    sums = _window_sums(x, window, strides, pads)
+
+    def spacing(axis: int) -> tuple[int, int, int]:
+        before = window[axis] - 1 - pads[axis][0]
+        spanned = (sums.shape[1 + axis] - 1) * strides[axis] + 1
+        return before, x.shape[1 + axis] + pads[axis][0] - spanned, strides[axis] - 1
+
+    def gradient(cotangent: Array) -> Array:
+        spread = lax.pad(cotangent, jnp.zeros((), x.dtype), [(0, 0, 0), spacing(0), spacing(1), (0, 0, 0)])
+        return _window_sums(materialize(spread), window, (1, 1), ((0, 0), (0, 0)))
+
+    return sums, jax.linear_transpose(gradient, sums)(tangents[0])[0]
 
 
 _pool_shifts = functools.partial(shifts, window=(3, 3), strides=(2, 2), pads=((0, 0), (0, 0)))

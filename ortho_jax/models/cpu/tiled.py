@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from ortho_jax.models.cpu.fusion import unfused
+from ortho_jax.models.cpu.products import transform, weigh
 
 Array = jax.Array
 Pads = tuple[tuple[int, int], ...]
@@ -43,7 +44,7 @@ def patch_product(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads)
     size = output_size(x, kernel.shape, strides, pads)
     count = len(x) * size[0] * size[1]
     patches = _take_pixels(x, _places(x, kernel.shape[:2], strides, pads, size, count).T)
-    return (patches.reshape(count, -1) @ kernel.reshape(-1, kernel.shape[3])).reshape(len(x), *size, -1)
+    return weigh(patches.reshape(count, -1), kernel.reshape(-1, kernel.shape[3])).reshape(len(x), *size, -1)
 
 
 def winograd_tile(batch: int, window: Sequence[int], size: Sequence[int]) -> tuple[int, ...] | None:
@@ -69,9 +70,9 @@ def winograd(x: Array, kernel: Array, tile: tuple[int, ...], pads: Pads) -> Arra
     # Odd, because rows that lie a power of two apart evict each other from the cache.
     count = len(x) * down * across | 1
     places = _places(x, [tile[a] + window[a] - 1 for a in (0, 1)], tile, pads, (down, across), count)
-    points = _transform(to_points, _take_pixels(x, places)).reshape(len(places), count, -1)
-    products = points @ _transform(kernel_to_points, kernel).reshape(-1, *kernel.shape[2:])
-    outputs = _transform(from_points, products).reshape(-1, kernel.shape[3])
+    points = transform(to_points, _take_pixels(x, places)).reshape(len(places), count, -1)
+    products = weigh(points, transform(kernel_to_points, kernel).reshape(-1, *kernel.shape[2:]))
+    outputs = transform(from_points, products).reshape(-1, kernel.shape[3])
     image, row, column = jnp.indices((len(x), *size), np.int32)
     which_tile = (image * down + row // tile[0]) * across + column // tile[1]
     return _take_pixels(outputs, (row % tile[0] * tile[1] + column % tile[1]) * count + which_tile)
@@ -85,21 +86,6 @@ def _tables(taps: int, tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return np.vstack([np.vander(_POINTS[: count - 1], columns, increasing=True), np.eye(columns)[-1]])
 
     return np.linalg.inv(powers(count)).T, powers(taps), powers(tile).T
-
-
-def _transform(table: np.ndarray, x: Array) -> Array:
-    """`table @ x`. Autodiff would contract the table's first axis, which XLA does far more slowly."""
-
-    @jax.custom_jvp
-    def product(x: Array) -> Array:
-        return table @ x
-
-    @product.defjvp
-    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        y = product(*primals)
-        return y, jax.linear_transpose(lambda cotangent: table.T.copy() @ cotangent, y)(*tangents)[0]
-
-    return product(x.reshape(table.shape[1], -1))
 
 
 def _places(
