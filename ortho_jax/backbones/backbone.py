@@ -139,10 +139,9 @@ class Backbone(Encoder):
     ) -> Any:
         """Returns `update(state, outputs, *more)`, compiled together with the network."""
         preprocessing = dataclasses.replace(self.preprocessing, size=images.shape[1])
+        model = self.model.clone(direct_convolutions=True) if self._family else self.model
         try:
-            return _run(
-                self.model, preprocessing, tuple(layers), update, state, self._variables_on_device, images, more
-            )
+            return _run(model, preprocessing, tuple(layers), update, state, self._variables_on_device, images, more)
         except flax.errors.ScopeParamShapeError as error:
             raise InputError(f"This network cannot take {images.shape[1]} px images, only its own size.") from error
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flax import traverse_util
 
 from ortho_jax import models, storage
 from ortho_jax.backbones.backbone import SEEN_IMAGES, Backbone, Preprocessing, fit_strictly, variable_shapes
@@ -32,7 +33,7 @@ def load_backbone(source: storage.PathLike, module: str = "") -> Backbone:
     """
     path = Path(source).expanduser()
     if path.exists() and str(source):
-        return _read_export(path / EXPORT_NAME if path.is_dir() else path, module)
+        return read_export(path / EXPORT_NAME if path.is_dir() else path, module)
     name, _, local = str(source).partition("@")
     file = Path(local).expanduser() if local else None
     if file and not file.is_file():
@@ -69,7 +70,15 @@ def backbone_labels(sources: Sequence[str]) -> list[str]:
     return [label if labels.count(label) == 1 else f"{label} ({index})" for index, label in enumerate(labels, 1)]
 
 
-def _read_export(path: Path, module: str) -> Backbone:
+def read_export(path: Path, module: str, *, digest_follows: bool = False) -> Backbone:
+    """Opens an export file.
+
+    Args:
+      path: the file.
+      module: as in `load_backbone`.
+      digest_follows: whether the caller will compare the digest with that of a network that has run. A built-in
+        network is then not traced to check its weights' shapes, which is the slowest part of loading.
+    """
     if not path.is_file():
         raise InputError(f"{path.parent} holds no {EXPORT_NAME}. If its training was cut short, rerun that command.")
     tensors, description = storage.read_arrays(path)
@@ -83,8 +92,11 @@ def _read_export(path: Path, module: str) -> Backbone:
     stored = description["preprocessing"]
     preprocessing = Preprocessing(stored["size"], tuple(stored["mean"]), tuple(stored["std"]))
     options: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in description["options"].items()}
-    expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
     seen = tensors.pop(SEEN_IMAGES, np.zeros(0, np.uint64))
-    variables = fit_strictly(tensors, expected, str(path))
+    if digest_follows and architecture in models.MODELS:
+        variables = traverse_util.unflatten_dict(tensors, sep="/")
+    else:
+        expected = variable_shapes(models.create(architecture, **options), preprocessing.size)
+        variables = fit_strictly(tensors, expected, str(path))
     classes = tuple(description["classes"])
     return Backbone(architecture, options, variables, preprocessing, classes, seen, description.get("reading"))

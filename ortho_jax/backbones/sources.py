@@ -10,7 +10,7 @@ import numpy as np
 
 from ortho_jax import storage
 from ortho_jax.backbones.encoder import Encoder
-from ortho_jax.backbones.export import load_backbone
+from ortho_jax.backbones.export import load_backbone, read_export
 from ortho_jax.backbones.function import FunctionEncoder
 from ortho_jax.errors import InputError
 from ortho_jax.user_code import import_object
@@ -50,7 +50,8 @@ def restore_encoder(description: Mapping[str, Any], folder: Path, module: Source
         path = folder / Path(description["file"]).name
         if not path.is_file():
             raise InputError(f"{folder} lacks {path.name}, which must move with the classifier.")
-        encoder, name = load_encoder(path, module if isinstance(module, str) else ""), str(path)
+        encoder: Encoder = read_export(path, module if isinstance(module, str) else "", digest_follows=True)
+        name = str(path)
     elif module == "":
         raise InputError(
             f"The backbone of this classifier is your own code, {description['code']!r}, and opening a file never "

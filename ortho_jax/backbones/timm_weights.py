@@ -5,6 +5,7 @@ import difflib
 import itertools
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -116,21 +117,26 @@ def load_timm(name: str, file: Path | None = None) -> Backbone:
             "Any other works as your own function, with --backbone=file.py:name."
         )
     release = RELEASES[name]
-    file = file or _download(name)
+    options = {"num_classes": 1000, **release.options}
+    with ThreadPoolExecutor(1) as pool:  # Reordering the weights takes as long as tracing for their shapes.
+        reading = pool.submit(_read_channels_last, file or _download(name))
+        expected = variable_shapes(create(release.architecture, **options), release.preprocessing.size)
+    names = {key: f"{release.layer_name(key.split('/')[1])}.{_TENSORS[key.split('/')[2]]}" for key in expected}
+    ours = {theirs: key for key, theirs in names.items()}
+    tensors = {
+        ours.get(theirs, theirs): tensor
+        for theirs, tensor in reading.result().items()
+        if not theirs.endswith(".num_batches_tracked")  # A step counter, not a weight.
+    }
+    return Backbone(release.architecture, options, fit_strictly(tensors, expected, name, names), release.preprocessing)
+
+
+def _read_channels_last(file: Path) -> dict[str, np.ndarray]:
     try:
         stored = safetensors.numpy.load_file(file)
     except safetensors.SafetensorError as error:
         raise InputError(f"{file} is damaged, or not a safetensors file: {error}") from error
-    options = {"num_classes": 1000, **release.options}
-    expected = variable_shapes(create(release.architecture, **options), release.preprocessing.size)
-    names = {key: f"{release.layer_name(key.split('/')[1])}.{_TENSORS[key.split('/')[2]]}" for key in expected}
-    ours = {theirs: key for key, theirs in names.items()}
-    tensors = {
-        ours.get(theirs, theirs): _channels_last(tensor)
-        for theirs, tensor in stored.items()
-        if not theirs.endswith(".num_batches_tracked")  # A step counter, not a weight.
-    }
-    return Backbone(release.architecture, options, fit_strictly(tensors, expected, name, names), release.preprocessing)
+    return {name: _channels_last(tensor) for name, tensor in stored.items()}
 
 
 def _channels_last(tensor: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What every built-in network shares: its settings, its named layers and its head."""
 
 import collections
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -26,6 +27,8 @@ class Network(nn.Module):
       norm_momentum: of batch norm's running averages.
       early_head: whether the head classifies statistics of the maps of every stage but the last,
         instead of the last layer's output. On a few hundred medical images those transfer better.
+      direct_convolutions: on the CPU, whether the forward pass keeps XLA's own convolution for windows on all but
+        tiny maps. That compiles sooner but takes one core, so it suits batches that run side by side on threads.
     """
 
     num_classes: int = 10
@@ -33,6 +36,7 @@ class Network(nn.Module):
     dtype: Any = jnp.float32
     norm_momentum: float = 0.9
     early_head: bool = False
+    direct_convolutions: bool = False
 
     min_size: ClassVar[int] = 1
     norm_epsilon: ClassVar[float] = 1e-5
@@ -68,7 +72,9 @@ class Network(nn.Module):
             )
         # Initialising needs only the layers' shapes, and the plain forms are traced sooner.
         fast_cpu = cpu.applies_to(images) and not self.is_initializing()
-        net = Builder(train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, fast_cpu)
+        net = Builder(
+            train, self.width, self.dtype, self.norm_momentum, self.norm_epsilon, fast_cpu, self.direct_convolutions
+        )
         features = self.body(net, jnp.asarray(images, self.dtype))
         if self.early_head:
             features = jnp.concatenate([_root_statistics(net.outputs[stage]) for stage in self.stages[:-1]], axis=1)
@@ -98,14 +104,23 @@ class Builder:
     Attributes:
       train: whether batch norm and dropout are in training mode.
       fast_cpu: whether to use the forms in `models.cpu`.
+      direct: as `Network.direct_convolutions`.
       outputs: each named layer's output so far, in order.
     """
 
     def __init__(
-        self, train: bool, width: float, dtype: Any, momentum: float, epsilon: float, fast_cpu: bool = False
+        self,
+        train: bool,
+        width: float,
+        dtype: Any,
+        momentum: float,
+        epsilon: float,
+        fast_cpu: bool = False,
+        direct: bool = False,
     ) -> None:
         self.train, self.width, self.dtype = train, width, dtype
-        self.momentum, self.epsilon, self.fast_cpu = momentum, epsilon, fast_cpu
+        self.momentum, self.epsilon = momentum, epsilon
+        self.fast_cpu, self.direct = fast_cpu, direct
         self.outputs: dict[str, Array] = collections.OrderedDict()  # JAX would sort a plain dict.
 
     def tap(self, name: str, x: Array) -> Array:
@@ -128,6 +143,7 @@ class Builder:
         bias: bool = False,
     ) -> Array:
         """Applies a convolution. `channels` is a count at width 1, or an array whose channels to match."""
+        on_cpu = functools.partial(cpu.conv_general_dilated, direct=self.direct)
         layer = nn.Conv(
             self.scaled(channels) if isinstance(channels, int) else channels.shape[-1],
             (size, size) if isinstance(size, int) else size,
@@ -136,7 +152,7 @@ class Builder:
             use_bias=bias,
             dtype=self.dtype,
             kernel_init=glorot.UNIFORM,
-            conv_general_dilated=cpu.conv_general_dilated if self.fast_cpu else None,
+            conv_general_dilated=on_cpu if self.fast_cpu else None,
             name=name,
         )
         return self.tap(name, layer(x))

@@ -21,8 +21,13 @@ _MAX_PRODUCTS = 9
 _MIN_CHANNELS = 16
 
 
-def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], padding: Any, **options: Any) -> Array:
-    """Stands in for `lax.conv_general_dilated` in an undilated, ungrouped 2-D `nn.Conv`."""
+def conv_general_dilated(
+    x: Array, kernel: Array, strides: Sequence[int], padding: Any, *, direct: bool = False, **options: Any
+) -> Array:
+    """Stands in for `lax.conv_general_dilated` in an undilated, ungrouped 2-D `nn.Conv`.
+
+    With `direct`, it gathers no patches on the way forwards.
+    """
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
     pads = tuple((int(before), int(after)) for before, after in padding)
@@ -33,8 +38,8 @@ def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], paddin
         return weigh(pixels.reshape(-1, x.shape[3]), kernel[0, 0]).reshape(len(x), *size, kernel.shape[3])
     if size[0] * size[1] <= _MAX_PRODUCTS:
         return _product_per_output(x, kernel, strides, pads)
-    if x.shape[3] < _MIN_CHANNELS:
-        return _thin_convolution(x, kernel, strides, pads)
+    if direct or x.shape[3] < _MIN_CHANNELS:
+        return _direct_convolution(x, kernel, strides, pads)
     tile = tiled.winograd_tile(len(x), window, size)
     if tile and strides == (1, 1) and x.dtype.itemsize >= 4:
         return tiled.winograd(x, kernel, tile, pads)
@@ -42,12 +47,12 @@ def conv_general_dilated(x: Array, kernel: Array, strides: Sequence[int], paddin
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _thin_convolution(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads) -> Array:
-    """XLA's own is the fastest forwards, but not with its gradient."""
+def _direct_convolution(x: Array, kernel: Array, strides: tuple[int, ...], pads: Pads) -> Array:
+    """Runs XLA's own forwards, but takes the gradient from `patch_product`, which is faster there."""
     return lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
 
-@_thin_convolution.defjvp
+@_direct_convolution.defjvp
 def _(strides: tuple[int, ...], pads: Pads, primals: Any, tangents: Any) -> Any:
     return jax.jvp(functools.partial(tiled.patch_product, strides=strides, pads=pads), primals, tangents)
 

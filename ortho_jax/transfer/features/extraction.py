@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Stack
 from ortho_jax.errors import InputError
 from ortho_jax.progress import progress_bar
-from ortho_jax.threads import map_ahead
+from ortho_jax.threads import map_ahead, usable_cores
 from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.pooling import View, pool
 
@@ -23,7 +22,7 @@ MAX_SLICES = 64  # Of a longer stack, this many are taken, evenly spaced.
 SLICE_SUMMARIES = ("mean", "central mean", "maximum")
 
 _CACHE_LAYOUT = 3  # Raise it whenever what is stored for a stack changes.
-_MOST_THREADS = 4
+_PIXELS_AT_ONCE = 2**22  # Over all threads, or in one batch on an accelerator. It bounds the memory.
 _STACKS_PER_STORE = 256
 _WIDTHS = "widths"  # The cache entry that holds the width of each layer's features.
 # It shows the widths where no other stack does.
@@ -97,7 +96,7 @@ def batch_size_for(size: int) -> int:
     """Returns the images to a batch. Only their size decides it, so no image's features depend on its company."""
     if jax.default_backend() == "cpu":  # The maps of a larger batch fall out of the processor's cache.
         return int(np.clip(2 * 224**2 // size**2, 1, 50))
-    return int(np.clip(2**22 // size**2, 1, 256))
+    return int(np.clip(_PIXELS_AT_ONCE // size**2, 1, 256))
 
 
 def resized_batches(images: Iterable[np.ndarray], size: int) -> Iterator[tuple[np.ndarray, int]]:
@@ -130,8 +129,9 @@ def _features_of_each(encoder: Encoder, view: View, images: Iterable[np.ndarray]
     batches = resized_batches(images, view.size)
     if not encoder.thread_safe:
         return itertools.chain.from_iterable(map(rows_of, batches))
-    # One batch alone leaves cores idle between its operations.
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    # One batch alone leaves cores idle.
+    batches_at_once = _PIXELS_AT_ONCE // (batch_size_for(view.size) * view.size**2)
+    threads = min(usable_cores(), max(2, batches_at_once))
     return itertools.chain.from_iterable(map_ahead(_with_callers_settings(rows_of), batches, threads))
 
 
