@@ -28,6 +28,8 @@ setup(
         "lazy-loader>=0.4",
         "matplotlib>=3.10",
         "ml-collections>=1.1",
+        # It takes 0.4 s to import beside NumPy 2.4, the last for Python 3.11. JAX imports it.
+        "ml-dtypes!=0.7.0; python_version < '3.12'",
         "nibabel>=5.3",
         "numpy>=2.1",
         "optax>=0.2.8",
