@@ -21,15 +21,13 @@ def alternate(contenders, rounds=3):
 
     # One call each has compiled already, in the check that they agree.
     first = {name: seconds(run, 1) for name, run in contenders.items()}
-    times = {name: [value] if value > 2 else [] for name, value in first.items()}
-    if sum(first.values()) > 30:  # Calls this long average the noise out by themselves.
-        rounds = 1
-    while any(len(own) < rounds for own in times.values()):
+    if max(first.values()) > 30:  # Calls this long average the noise out by themselves.
+        return first
+    times = {name: [] for name in contenders}
+    for _ in range(rounds):
         for name, run in contenders.items():
-            if len(times[name]) < rounds:
-                if first[name] < 2:
-                    run()  # A short call would otherwise pay for the caches and pages that its rival took.
-                times[name].append(seconds(run, max(1, int(0.2 / first[name]))))
+            run()  # The first call after a rival's pays for the caches and pages that the rival took.
+            times[name].append(seconds(run, max(1, int(0.2 / first[name]))))
     return {name: statistics.median(own) for name, own in times.items()}
 
 
