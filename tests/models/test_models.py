@@ -108,12 +108,14 @@ def test_one_switch_turns_the_cpu_forms_off_and_changes_no_result(monkeypatch):
     st.sampled_from([(1, 1), (3, 3), (1, 7), (5, 5), (2, 2)]),
     st.integers(1, 2),
     st.sampled_from([3, 16]),
+    st.booleans(),
 )
-def test_cpu_convolutions_equal_lax(size, window, stride, channels):
+def test_cpu_convolutions_equal_lax(size, window, stride, channels, direct):
     def convolution(function):
         return lambda x, k: function(x, k, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
-    ours, reference = convolution(cpu.conv_general_dilated), convolution(jax.lax.conv_general_dilated)
+    ours = convolution(functools.partial(cpu.conv_general_dilated, direct=direct))
+    reference = convolution(jax.lax.conv_general_dilated)
     assert_same_with_gradients(ours, reference, normal(2, *size, channels), random_kernel((*window, channels, 4)))
 
 

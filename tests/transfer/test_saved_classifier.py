@@ -60,6 +60,18 @@ def test_whole_cases_with_several_findings_survive_saving(backbones, tmp_path):
     np.testing.assert_array_equal(loaded.apply(data).unfamiliar, classifier.apply(data).unfamiliar)
 
 
+@pytest.mark.parametrize("change", ["missing", "spare", "reshaped"])
+def test_a_classifier_refuses_weights_that_no_longer_fit_its_network(backbones, tmp_path, change):
+    fitted(backbones[0], read_images(random_images(40, 8, 8))).save(tmp_path)
+    tensors, description = storage.read_arrays(tmp_path / "backbone.safetensors")
+    name = "params/conv1/kernel"
+    kernel = tensors.pop(name)
+    changed = {"missing": {}, "spare": {name: kernel, "params/more": kernel}, "reshaped": {name: kernel.ravel()}}
+    storage.write_arrays(tmp_path / "backbone.safetensors", tensors | changed[change], description)
+    with pytest.raises(InputError):
+        load_classifier(tmp_path).predict(read_images(random_images(1, 8, 8)))
+
+
 def test_opening_a_classifier_runs_no_code_until_it_is_named(tmp_path):
     (tmp_path / "mine.py").write_text(CODE)
     data = read_images(random_images(40, 8, 8) / 2 + 0.3 * LABELS[:, None, None])
