@@ -139,6 +139,7 @@ class Backbone(Encoder):
     ) -> Any:
         """Returns `update(state, outputs, *more)`, compiled together with the network."""
         preprocessing = dataclasses.replace(self.preprocessing, size=images.shape[1])
+        # Extraction runs batches side by side, and on a few hundred images it mostly waits for the compiler.
         model = self.model.clone(direct_convolutions=True) if self._family else self.model
         try:
             return _run(model, preprocessing, tuple(layers), update, state, self._variables_on_device, images, more)

@@ -184,6 +184,17 @@ def test_cpu_average_pooling_equals_flax(size, window, stride, padding):
     )
 
 
+def test_average_pooling_has_its_gradient_on_a_sharded_batch():
+    geometry = (3, 3), (2, 2), ((1, 1), (1, 1))
+    mesh = jax.make_mesh((2,), ("b",), (jax.sharding.AxisType.Auto,))
+    ours = jax.shard_map(lambda x: cpu.avg_pool(x, *geometry), mesh=mesh, in_specs=jax.P("b"), out_specs=jax.P("b"))
+
+    def gradient(pool):
+        return jax.jit(jax.grad(lambda x: jnp.square(pool(x)).sum()))(normal(4, 7, 6, 3))
+
+    assert_close(gradient(ours), gradient(lambda x: nn.avg_pool(x, *geometry, count_include_pad=False)))
+
+
 @pytest.mark.parametrize("train", [True, False])
 def test_batch_norm_equals_flax(train):
     stats = {"mean": normal(5), "var": 1 + normal(5) ** 2}
