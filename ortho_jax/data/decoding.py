@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 
 from ortho_jax.data import checks, copies, intensity, measurements, preparing, released
@@ -17,7 +18,6 @@ from ortho_jax.data.layout.request import Request
 from ortho_jax.data.manifest import WHOLE, Cases, Manifest, Region, Source
 from ortho_jax.data.preparing import PreparedCase, Rules
 from ortho_jax.errors import InputError, listing
-from ortho_jax.threads import usable_cores
 
 _HELD_BYTES = 2**28  # Larger sets of pictures are decoded again on use, so memory stays flat.
 _HELD_STACK_BYTES = 2**30
@@ -148,7 +148,7 @@ def _prepare_all(cases: Cases, prepare: Callable[..., PreparedCase]) -> Iterator
     # Neighbouring cases of one scan, such as its several lesions, decode it once.
     first_scans = next(iter(cases.scans.values()))
     runs = (list(run) for _, run in itertools.groupby(range(len(cases)), key=first_scans.__getitem__))
-    most_threads = min(8, usable_cores())
+    most_threads = min(8, joblib.cpu_count())
     threads, runs_at_once, largest = 1, 1, 1  # The first case shows how large they are.
     # Decoders warn about header flaws that they then handle, which would bury real messages.
     with ThreadPoolExecutor(most_threads) as pool, warnings.catch_warnings(action="ignore"):

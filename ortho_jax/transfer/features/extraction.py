@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
+import joblib
 import numpy as np
 
 from ortho_jax.backbones.encoder import Encoder
@@ -13,7 +14,7 @@ from ortho_jax.data import pixels
 from ortho_jax.data.dataset import Stack
 from ortho_jax.errors import InputError
 from ortho_jax.progress import progress_bar
-from ortho_jax.threads import map_ahead, usable_cores
+from ortho_jax.threads import map_ahead
 from ortho_jax.transfer.features import cache
 from ortho_jax.transfer.features.pooling import View, pool
 
@@ -131,7 +132,7 @@ def _features_of_each(encoder: Encoder, view: View, images: Iterable[np.ndarray]
         return itertools.chain.from_iterable(map(rows_of, batches))
     # One batch alone leaves cores idle.
     batches_at_once = _PIXELS_AT_ONCE // (batch_size_for(view.size) * view.size**2)
-    threads = min(usable_cores(), max(2, batches_at_once))
+    threads = min(joblib.cpu_count(), max(2, batches_at_once))
     return itertools.chain.from_iterable(map_ahead(_with_callers_settings(rows_of), batches, threads))
 
 
