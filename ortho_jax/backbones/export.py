@@ -66,7 +66,7 @@ def source_identity(source: str) -> str:
 def backbone_labels(sources: Sequence[str]) -> list[str]:
     """Returns short, distinct names for reports, without the folders that may name a person or a site."""
     published = [source.partition("@")[0] for source in sources]
-    labels = [name if name.startswith(("timm/", "keras/")) else Path(name).resolve().name for name in published]
+    labels = [name if is_published(name) else Path(name).resolve().name for name in published]
     return [label if labels.count(label) == 1 else f"{label} ({index})" for index, label in enumerate(labels, 1)]
 
 

@@ -21,13 +21,13 @@ from ortho_jax.studies.inputs import NotRun, StudyData, given_weights
 from ortho_jax.training.checkpoints import saved_epochs
 from ortho_jax.training.config import completed, read_options
 from ortho_jax.training.overrides import differences, override, storable
+from ortho_jax.training.resuming import READER_VERSION, reader_for
 from ortho_jax.transfer.features.texture import TEXTURES
 
 log = logging.getLogger(__name__)
 
 # All that decides a job's result. It is stored beside the result, so that a stale one is noticed.
 Inputs = Mapping[str, Any]
-_READER = "reader_version"  # Jobs of version 0.1 lack this entry.
 
 
 @dataclasses.dataclass
@@ -140,7 +140,7 @@ class ArmRun:
         result_file = folder / "results.json"
         stored = _inputs_if_begun(folder)
         try:
-            data = self._data.get(key, options, as_released=stored is not None and _READER not in stored)
+            data = self._data.get(key, options, reader_for(stored))
         except (NotRun, InputError, OSError) as error:
             if stored is None or not result_file.exists():
                 self._found.record_failure(f"data {key}", error)
@@ -150,7 +150,7 @@ class ArmRun:
             fingerprint = data.fingerprint()
         inputs = {**inputs, "data": fingerprint}
         if stored is None:
-            storage.write_json(folder / "inputs.json", {**inputs, _READER: data.preparation.version})
+            storage.write_json(folder / "inputs.json", {**inputs, READER_VERSION: data.preparation.version})
         else:
             self._check_inputs(name, stored, inputs)
         if not result_file.exists():
@@ -167,7 +167,7 @@ class ArmRun:
     def _check_inputs(self, name: str, stored: Inputs, inputs: Inputs) -> None:
         """Refuses inputs other than those with which a job began."""
         changed = differences(_with_newer_fields(stored), inputs)
-        changed.pop(_READER, None)
+        changed.pop(READER_VERSION, None)
         if changed:
             details = listing(f"{field} was {old!r}, now {new!r}" for field, (old, new) in changed.items())
             raise InputError(

@@ -8,8 +8,8 @@ from ortho_jax.backbones.backbone import Backbone
 from ortho_jax.backbones.export import load_backbone
 from ortho_jax.data.dataset import Dataset
 from ortho_jax.data.options import ReadOptions
-from ortho_jax.data.sources import read, read_as_released
 from ortho_jax.errors import InputError
+from ortho_jax.training.resuming import Reader
 
 
 class NotRun(Exception):
@@ -24,16 +24,15 @@ class StudyData:
 
     def __init__(self, config: ConfigDict) -> None:
         self._config = config
-        self._read: dict[tuple[str, ReadOptions, bool], Dataset | Exception] = {}
+        self._read: dict[tuple[str, ReadOptions, Reader], Dataset | Exception] = {}
 
-    def get(self, key: str, options: ReadOptions, as_released: bool) -> Dataset:
-        """Returns the data with this key, if asked as version 0.1 read it.
+    def get(self, key: str, options: ReadOptions, reader: Reader) -> Dataset:
+        """Returns the data with this key, as `reader` reads it.
 
         Raises `NotRun` if the data is absent, and else any error of the reader.
         """
-        request = key, options, as_released
+        request = key, options, reader
         if request not in self._read:
-            reader = read_as_released if as_released else read
             try:
                 self._read[request] = reader(self._source(key), options)
             except (InputError, OSError) as error:

@@ -17,7 +17,7 @@ from ortho_jax.errors import InputError
 from ortho_jax.progress import progress_bar
 from ortho_jax.training import feeding, history, optimizers, resuming, step
 from ortho_jax.training.checkpoints import Checkpoints
-from ortho_jax.training.config import resolve
+from ortho_jax.training.config import read_options, resolve
 from ortho_jax.training.devices import is_lead_host, to_host, wait_for_all_hosts
 from ortho_jax.training.overrides import storable
 from ortho_jax.training.results import FinishedRun, Report, exported, write_results
@@ -54,7 +54,9 @@ def train(
         config = resuming.with_penalty_settled(config, stored)
         if stored:
             resuming.check_config(config, stored, folder)
-        data = resuming.read_data(config.data, stored) if data is None else data
+        if data is None:
+            read = resuming.reader_for(stored)
+            data = read(config.data.source, read_options(config.data))
         data_record = resuming.data_record(data, stored, folder)
         trainer = Trainer(config, data, feeding.partition(data, config.data))
         wait_for_all_hosts("checked")

@@ -1,6 +1,7 @@
 """Decides whether a config may continue the run that a workdir holds."""
 
 import shlex
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,21 @@ from ml_collections import ConfigDict
 from ortho_jax import storage
 from ortho_jax.backbones.export import EXPORT_NAME, is_published
 from ortho_jax.data.dataset import Dataset
+from ortho_jax.data.options import ReadOptions
 from ortho_jax.data.sources import read, read_as_released
 from ortho_jax.errors import InputError
 from ortho_jax.training.checkpoints import saved_epochs
-from ortho_jax.training.config import completed, read_options
+from ortho_jax.training.config import completed
 from ortho_jax.training.optimizers import follows_length
 from ortho_jax.training.overrides import differences, override
 
 # These do not affect the epochs that are already done. The data itself is compared by its fingerprint.
 _MAY_CHANGE = ("checkpoint_every", "patience", "data.source", "data.image_root")
-_READER = "reader_version"
 _LENGTH = ("num_epochs", "max_steps")
+# The entry in which a run, or a study's job, records how it read its data. Those of version 0.1 lack it.
+READER_VERSION = "reader_version"
+
+Reader = Callable[[str, ReadOptions], Dataset]
 
 
 def stored_run(workdir: Path) -> dict[str, Any] | None:
@@ -57,16 +62,15 @@ def check_config(config: ConfigDict, stored: dict[str, Any], workdir: Path) -> N
         )
 
 
-def read_data(section: ConfigDict, stored: dict[str, Any] | None) -> Dataset:
-    """Reads a config's data. A run of version 0.1 goes on with the pixels and the split that it began with."""
-    reader = read_as_released if stored and stored.get(_READER, 1) == 1 else read
-    return reader(section.source, read_options(section))
+def reader_for(stored: Mapping[str, Any] | None) -> Reader:
+    """Returns the function that reads a run's data. One of version 0.1 keeps the pixels and the split that it had."""
+    return read_as_released if stored and stored.get(READER_VERSION, 1) == 1 else read
 
 
 def data_record(data: Dataset, stored: dict[str, Any] | None, workdir: Path) -> dict[str, Any]:
     """Returns the entries of config.json that identify the data, and refuses data that is not the stored run's."""
     if stored is None:
-        return {"data_fingerprint": data.fingerprint(), _READER: data.preparation.version}
+        return {"data_fingerprint": data.fingerprint(), READER_VERSION: data.preparation.version}
     if stored["data_fingerprint"] != data.fingerprint():
         source = stored["config"]["data"]["source"]
         raise InputError(f"{workdir} was trained on other data: data.source was {source!r}, with other content.")
