@@ -2,8 +2,10 @@
 
 import contextlib
 import csv
+import functools
 import io
 import json
+import logging
 import os
 import re
 import uuid
@@ -19,6 +21,8 @@ import safetensors.numpy
 
 from ortho_jax.errors import InputError
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
 PathLike = str | os.PathLike[str]
 
@@ -26,6 +30,12 @@ PathLike = str | os.PathLike[str]
 def cache_directory() -> Path:
     """Returns where compiled programs and extracted features are kept. Safe to delete."""
     return Path(os.environ.get("ORTHO_JAX_CACHE") or platformdirs.user_cache_dir("ortho_jax"))
+
+
+@functools.cache
+def warn_of_unwritable_cache(directory: Path, cause: str) -> None:
+    """Logs that the cache cannot be written, once for each folder and cause."""
+    log.warning("Cannot write to the cache in %s, so a rerun will take longer: %s", directory, cause)
 
 
 @contextlib.contextmanager

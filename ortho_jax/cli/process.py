@@ -17,7 +17,7 @@ def configure() -> None:
     """Shows our own messages, hides our libraries' chatter, and keeps compiled programs."""
     from absl import logging as absl_logging
 
-    from ortho_jax import storage
+    from ortho_jax.cli.compiled import keep_compiled_programs
     from ortho_jax.progress import show_progress
 
     absl_logging.set_verbosity(absl_logging.FATAL)  # Orbax logs a traceback for each error that it also raises.
@@ -30,5 +30,4 @@ def configure() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A label may be beyond the terminal's alphabet.
     gc.set_threshold(200_000)  # Importing and tracing make millions of objects that live on.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(storage.cache_directory() / "compiled"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    keep_compiled_programs()

@@ -38,8 +38,12 @@ def write_preview(path: Path, name: str, data: Dataset, command: str) -> None:
 
 
 def _headline(data: Dataset) -> str:
-    patients = f" of {len(set(data.patients.tolist()))} patients" if data.patients_known else ", with no patient ids"
-    return f"{len(data)} cases{patients}, in {len(set(data.units.tolist()))} groups that each stay in one fold."
+    cases = f"{len(data)} cases"
+    if data.patients_known:
+        cases += f" of {len(set(data.patients.tolist()))} patients"
+    elif data.lacks_patients:
+        cases += ", with no patient ids"
+    return f"{cases}, in {len(set(data.units.tolist()))} groups that each stay in one fold."
 
 
 def _members(data: Dataset) -> dict[str, np.ndarray]:

@@ -42,3 +42,29 @@ def test_a_log_gets_an_occasional_line_and_no_bar(seconds, lines, monkeypatch, c
             bar.update()
     assert [message.partition(",")[0] for message in caplog.messages] == lines
     assert "\r" not in capsys.readouterr().err
+
+
+# Prints whether its one program came from the cache.
+COMPILING = """
+from ortho_jax.cli import process
+process.configure()
+import jax
+events = []
+jax.monitoring.register_event_listener(lambda event, **details: events.append(event))
+jax.jit(lambda x: x + 1)(1.0)
+print("/jax/compilation_cache/cache_hits" in events)
+"""
+
+
+def test_a_compiled_program_that_was_cut_short_is_replaced(tmp_path):
+    environment = os.environ | {"ORTHO_JAX_CACHE": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+
+    def output():
+        command = [sys.executable, "-c", COMPILING]
+        return subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT, text=True).strip()
+
+    output()
+    (entry,) = (tmp_path / "compiled").iterdir()
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert [output(), output()] == ["False", "True"]

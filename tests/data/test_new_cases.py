@@ -147,6 +147,13 @@ def test_a_preview_shows_the_cases_and_keeps_an_edited_manifest(scans, tmp_path)
         run_preview(*flags)
 
 
+def test_a_preview_misses_patient_ids_only_where_they_may_matter(scans, tmp_path):
+    (scans / "labels.csv").unlink()
+    for name, source, missed in [("own", scans, True), ("benchmark", "digits:38", False)]:
+        run_preview(f"--data={source}", f"--workdir={tmp_path / name}")
+        assert ("no patient ids" in (tmp_path / name / "report.html").read_text()) == missed
+
+
 def test_label_columns_and_merged_classes_are_remembered(tmp_path):
     rows = [[f"{n}.png", "abc"[n % 3], n % 2, n // 3, "x"] for n in range(6)]
     table = write_table(fill(tmp_path, [row[0] for row in rows]) / "t.csv", "path,kind,mass,fluid,label", rows)

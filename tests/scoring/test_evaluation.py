@@ -15,6 +15,7 @@ from ortho_jax import InputError
 from ortho_jax.transfer import RECIPES, evaluate
 from ortho_jax.transfer.audit import audit
 from ortho_jax.transfer.recipes import Features
+from ortho_jax.transfer.workers import call_each
 
 
 def noise(*shape, seed=0):
@@ -202,3 +203,10 @@ call_each(lambda: (print(os.getpid(), flush=True), time.sleep(100)), [(), ()], p
         start = time.monotonic()
         parent.stdout.read()  # It ends once every worker has let go of the pipe.
     assert time.monotonic() - start < 60
+
+
+def test_workers_leave_an_interrupt_to_their_parent():
+    before = signal.getsignal(signal.SIGINT)
+    in_workers = call_each(signal.getsignal, [(signal.SIGINT,)] * 2, parallel=True)
+    assert signal.getsignal(signal.SIGINT) == before
+    assert in_workers == [signal.SIG_IGN if joblib.cpu_count() > 1 else before] * 2

@@ -1,5 +1,6 @@
 """Images to vectors: the transformer, its poolings and its cache."""
 
+import logging
 import sqlite3
 import threading
 
@@ -159,21 +160,37 @@ def test_only_a_thread_safe_encoder_leaves_the_callers_thread_and_keeps_its_sett
     assert calls == {(not thread_safe, "highest")}
 
 
-@pytest.mark.parametrize("damage", ["cut file", "other content", "cut entry", "changed entry"])
+FILE_DAMAGE = {
+    "cut file": lambda content: content[: len(content) // 2],
+    "other content": lambda content: b"x" * 5000,
+    "changed header": lambda content: content[:47] + b"\x14" + content[48:],
+    "changed schema": lambda content: content.replace(b"vector BLOB", b"fector BLOB"),
+}
+
+
+@pytest.mark.parametrize("damage", [*FILE_DAMAGE, "cut entry", "changed entry"])
 def test_a_damaged_cache_is_repaired(cached, damage):
     images = random_images(200, 8, 8)
     expected, path = cached.transform(images), cache.path_of(cache_key(cached.encoder, cached.views()[0]))
-    if damage.endswith("entry"):
+    if damage in FILE_DAMAGE:
+        path.write_bytes(FILE_DAMAGE[damage](path.read_bytes()))
+    else:
         content = "substr(vector, 1, 9)" if damage == "cut entry" else "zeroblob(length(vector))"
         database = sqlite3.connect(path, isolation_level=None)
         database.execute(f"UPDATE features SET vector = {content} WHERE rowid % 2")
         database.close()
-    else:
-        path.write_bytes(path.read_bytes()[: path.stat().st_size // 2] if damage == "cut file" else b"x" * 5000)
     np.testing.assert_array_equal(cached.transform(images), expected)
     calls = cached.encoder.calls
     np.testing.assert_array_equal(cached.transform(images), expected)
     assert cached.encoder.calls == calls
+
+
+def test_an_unwritable_cache_is_reported_once(cached, tmp_path, monkeypatch, caplog):
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("ORTHO_JAX_CACHE", str(tmp_path / "a file"))
+    monkeypatch.setattr(logging.getLogger("ortho_jax"), "propagate", True)
+    assert len(cached.transform(random_images(600, 8, 8))) == 600
+    assert ["Cannot write to the cache" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize("kind", ["glcm", "gabor"])

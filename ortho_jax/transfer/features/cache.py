@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import logging
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,9 +11,8 @@ import numpy as np
 
 from ortho_jax import storage
 
-log = logging.getLogger(__name__)
-
-_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# Our statements are fixed, so a plain error in one comes from a damaged header or schema.
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 def fetch(key: str | None, digests: Iterable[str]) -> dict[str, np.ndarray]:
@@ -41,7 +39,7 @@ def store(key: str | None, vectors: Mapping[str, np.ndarray]) -> None:
         with _database(key) as database:
             database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
     except (sqlite3.Error, OSError) as error:
-        log.warning("Cannot cache features in %s: %s", storage.cache_directory(), error)
+        storage.warn_of_unwritable_cache(storage.cache_directory(), str(error))
 
 
 def path_of(key: str) -> Path:
