@@ -6,6 +6,9 @@ os.environ["ORTHO_JAX_CACHE"] = tempfile.mkdtemp(prefix="ortho_jax_tests_")
 os.environ["TFDS_DATA_DIR"] = os.environ["ORTHO_JAX_CACHE"] + "/datasets"  # TFDS reads it once, on import.
 # Tests spend their time compiling, not running. Commands that they launch inherit this.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+# On a GPU, the workers and their commands share its memory, and equal runs must give equal bits.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+os.environ["XLA_FLAGS"] += " --xla_gpu_deterministic_ops=true"
 
 import hypothesis
 import jax
@@ -14,6 +17,9 @@ import pytest
 from support import tiny_config, write_image
 
 jax.config.update("jax_num_cpu_devices", 4)
+if jax.default_backend() != "cpu":  # The tolerances are those of float32.
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
 # Many tests compile the same small programs.
 jax.config.update("jax_compilation_cache_dir", os.environ["ORTHO_JAX_CACHE"] + "/compiled")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -25,6 +31,12 @@ hypothesis.settings.load_profile("quick")
 def strict():
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         yield
+
+
+@pytest.fixture
+def four_devices():
+    if jax.device_count() != 4:
+        pytest.skip("needs four devices, which JAX_PLATFORMS=cpu gives")
 
 
 @pytest.fixture
