@@ -1,16 +1,13 @@
 """The one exception that means "the caller can fix this"."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class InputError(ValueError):
     """A bad argument, file or config. The command line prints it without a traceback."""
 
 
-def choose(kind: str, name: str, options: Mapping[str, T]) -> T:
+def choose[T](kind: str, name: str, options: Mapping[str, T]) -> T:
     """Returns `options[name]`, or raises an error that lists the known names."""
     if name not in options:
         raise InputError(f"Unknown {kind} {name!r}. Known: {', '.join(options)}.")

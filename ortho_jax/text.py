@@ -6,4 +6,4 @@ from collections.abc import Sequence
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Returns the rows as lines of text whose columns line up."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)

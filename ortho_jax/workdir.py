@@ -156,7 +156,7 @@ def _from_config(path: Path) -> Workdir | None:
     """Recognises a workdir of version 0.1, which kept no ledger, by its config.json."""
     try:
         stored = storage.read_json(path / "config.json")
-    except (InputError, OSError):
+    except InputError, OSError:
         return None
     config = stored.get("config", {})
     if "data_fingerprint" in stored:

@@ -2,6 +2,8 @@
 
 import ast
 import collections
+import importlib
+import inspect
 import subprocess
 import sys
 
@@ -85,3 +87,16 @@ def test_public_functions_and_classes_have_docstrings_and_classes_distinct_names
                     unexplained.append(f"{file.relative_to(PACKAGE)}:{node.name}")
     assert not unexplained
     assert not [name for name, count in classes.items() if count > 1]
+
+
+def test_every_signature_can_be_inspected():
+    """`help`, scikit-learn and `optax.inject_hyperparams` evaluate the annotations."""
+    for file, tree in parsed(PACKAGE).items():
+        name = ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        module = importlib.import_module(name)
+        for node in tree.body:
+            if isinstance(node, ast.FunctionDef):
+                assert inspect.signature(getattr(module, node.name))
+            elif isinstance(node, ast.ClassDef):
+                for _, method in inspect.getmembers(getattr(module, node.name), inspect.isfunction):
+                    assert inspect.signature(method)

@@ -141,4 +141,4 @@ def _resample_into(target: np.ndarray, part: np.ndarray, target_to_part: np.ndar
     if not numbers.any():  # The structure fell between the voxels of a coarser grid.
         middle = np.clip(np.round(corners.mean(axis=0)).astype(int), low, high - 1)
         numbers[tuple(middle - low)] = part[own].max()
-    np.copyto(target[tuple(map(slice, low, high))], numbers, where=numbers > 0)
+    np.copyto(target[tuple(map(slice, low, high, strict=True))], numbers, where=numbers > 0)

@@ -159,7 +159,7 @@ class Dataset:
             raise InputError(f"The data has no column {name!r}. It has {listing(self.columns, 40) or 'no spare one'}.")
         return self.columns[name if name in self.columns else alike[0]]
 
-    def take(self, indices: np.ndarray) -> "Dataset":
+    def take(self, indices: np.ndarray) -> Dataset:
         """Returns the cases at these positions."""
         changes: dict[str, Any] = {}
         for name, value in vars(self).items():
@@ -175,7 +175,7 @@ class Dataset:
             changes["stacks"] = [self.stacks[index] for index in indices]
         return dataclasses.replace(self, **changes)
 
-    def with_classes(self, classes: Sequence[str]) -> "Dataset":
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Returns the same cases with their labels numbered by `classes`, such as those of a saved classifier.
 
         A finding that the data lacks is unknown in every case. A class that `classes` lacks is an error.
@@ -194,7 +194,7 @@ class Dataset:
         renumbered = np.array([*(wanted[text_key(name)] for name in self.classes), -1])
         return dataclasses.replace(self, classes=tuple(classes), labels=renumbered[self.labels])
 
-    def with_exact_units(self) -> "Dataset":
+    def with_exact_units(self) -> Dataset:
         """Returns the same cases grouped as release 0.1 grouped them, so that its training runs resume."""
         return dataclasses.replace(self, units=self.exact_units)
 

@@ -43,8 +43,8 @@ class Scale:
     def apply(self, values: np.ndarray, inverted: bool = False) -> np.ndarray:
         """Returns the scaled values. Those that are missing become black."""
         if self.rule is Rule.EIGHT_BIT or self.whole:
-            scaled = values.astype(np.uint8, copy=False)
-            return 255 - scaled if inverted else scaled
+            levels = values.astype(np.uint8, copy=False)
+            return 255 - levels if inverted else levels
         if self.rule is Rule.DISPLAY:
             return (values / self.high).astype(np.float32, copy=False)
         scaled = np.clip((values.astype(np.float32) - self.low) / (self.high - self.low), 0, 1)

@@ -87,7 +87,7 @@ class Cases:
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, indices: Sequence[int]) -> "Cases":
+    def take(self, indices: Sequence[int]) -> Cases:
         """Returns the cases at these positions."""
 
         def picked(values: Any) -> Any:
@@ -109,7 +109,7 @@ class Labels:
     outcome: str = "classes"
     findings: np.ndarray | None = None
 
-    def take(self, kept: np.ndarray, *, only_present: bool) -> "Labels":
+    def take(self, kept: np.ndarray, *, only_present: bool) -> Labels:
         """Returns the labels of these cases. `only_present` drops the classes that none of them has."""
         if self.findings is not None:
             return dataclasses.replace(self, indices=self.indices[kept], findings=self.findings[kept])

@@ -45,7 +45,7 @@ class Preparation:
         return dataclasses.asdict(self)
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Preparation":
+    def from_json(cls, stored: Mapping[str, Any]) -> Preparation:
         """Undoes `to_json`. It also takes the `options` and `regions` that a classifier of release 0.1 stored."""
         options = ReadOptions(**{"outcome": "classes", **stored["options"]})
         return cls(

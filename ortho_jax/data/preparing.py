@@ -88,7 +88,7 @@ class PreparedCase:
         """Whether `image` is all there is."""
         return [stack.count for stack in self.stacks.values()] == [1]
 
-    def without_image(self) -> "PreparedCase":
+    def without_image(self) -> PreparedCase:
         """Returns the case with an empty `image`, to free its memory."""
         return dataclasses.replace(self, image=np.empty(0))
 

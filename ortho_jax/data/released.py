@@ -4,7 +4,7 @@ It took one axial slice of each file, laid masks voxel on voxel, and ignored som
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +45,8 @@ def prepare_case(sources: Mapping[str, Source], region: Region, rules: Rules, re
     def again(positions: np.ndarray) -> np.ndarray:
         return prepare_case(sources, region, rules).image[None][positions]
 
-    stack = Stack(1, digest(image), image[None].__getitem__ if image.nbytes <= rules.held_bytes else again)
+    held: Callable[[np.ndarray], np.ndarray] = image[None].__getitem__
+    stack = Stack(1, digest(image), held if image.nbytes <= rules.held_bytes else again)
     notes = (scale.note,) if scale.note else ()
     return PreparedCase(image, stack.digest, {"": stack}, {"": Signs(scale)}, notes=notes, voxels=values.size)
 

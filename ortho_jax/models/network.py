@@ -43,7 +43,7 @@ class Network(nn.Module):
     # Layers that end a stage, shallow to deep. The default transfer recipe pools these.
     stages: ClassVar[tuple[str, ...]] = ()
 
-    def body(self, net: "Builder", x: Array) -> Array:
+    def body(self, net: Builder, x: Array) -> Array:
         """Images to the vectors that the head classifies."""
         raise NotImplementedError
 

@@ -100,7 +100,7 @@ class Layers:
     def __getitem__(self, index: int) -> Layer:
         return self.layers[index]
 
-    def __add__(self, other: "Layers") -> "Layers":
+    def __add__(self, other: Layers) -> Layers:
         """The layers of both. Where both describe a kernel, the second wins."""
         return Layers(tuple({layer.path: layer for layer in (*self, *other)}.values()))
 

@@ -57,7 +57,7 @@ def copies_gallery(data: Dataset, listed: Dataset) -> list[Block]:
     places = {row: f"row {position + _FIRST_ROW}" for position, row in enumerate(listed.rows.tolist())}
     pictures = []
     for position in np.argsort(np.logical_not(conflicts), kind="stable")[:_GROUPS_SHOWN]:
-        first, *others = groups[position]
+        first, *others = groups[position].tolist()
         second = next((row for row in others if (truth[row] != truth[first]).any()), others[0])
         for row in (first, second):
             place = places.get(int(data.rows[row]), f"{data.splits[row]} split")

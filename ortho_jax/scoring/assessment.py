@@ -37,7 +37,7 @@ class Assessment:
     def __len__(self) -> int:
         return len(self.outcomes[0])
 
-    def take(self, rows: np.ndarray) -> "Assessment":
+    def take(self, rows: np.ndarray) -> Assessment:
         """Returns the assessment of the cases at these indices, or under this mask."""
         patients = None if self.patients is None else self.patients[rows]
         return Assessment(tuple(cases.take(rows) for cases in self.outcomes), self.findings, patients, self.seed)
@@ -113,7 +113,7 @@ class Assessment:
         by_patient = self.per_patient.intervals if self.per_patient else {}
         return self.per_case.intervals | {f"patient_{name}": bounds for name, bounds in by_patient.items()}
 
-    def minus(self, other: "Assessment") -> Scores:
+    def minus(self, other: Assessment) -> Scores:
         """Returns paired differences from another model's assessment of the same cases in the same order."""
         if other is self:
             names = [name for name in intervals.HEADLINE if name in self.overall.values]

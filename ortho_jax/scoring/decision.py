@@ -38,28 +38,28 @@ class Decision:
     thresholds: np.ndarray
 
     @classmethod
-    def continuous(cls) -> "Decision":
+    def continuous(cls) -> Decision:
         """Returns the decision that passes a number through."""
         return cls((), np.zeros((1, 0)), np.zeros(0), np.zeros(0))
 
     @classmethod
-    def most_probable(cls, classes: Sequence[str]) -> "Decision":
+    def most_probable(cls, classes: Sequence[str]) -> Decision:
         """Returns the decision for a network's logits."""
         return cls.released(classes, np.eye(len(classes)), np.zeros(len(classes)))
 
     @classmethod
-    def blind(cls, classes: Sequence[str], mix: np.ndarray, num_scores: int) -> "Decision":
+    def blind(cls, classes: Sequence[str], mix: np.ndarray, num_scores: int) -> Decision:
         """Returns the decision that ignores the scores: it gives the classes' shares, and predicts the commonest."""
         count = len(classes)
         return cls(tuple(classes), np.zeros((num_scores, count)), np.log(mix), np.full(count, 1 / count))
 
     @classmethod
-    def released(cls, classes: Sequence[str], weights: np.ndarray, intercept: np.ndarray) -> "Decision":
+    def released(cls, classes: Sequence[str], weights: np.ndarray, intercept: np.ndarray) -> Decision:
         """Returns the decision of a stored classifier without thresholds, in which the highest score wins."""
         return cls(tuple(classes), weights, intercept, scipy.special.softmax(intercept))
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Decision":
+    def from_json(cls, stored: Mapping[str, Any]) -> Decision:
         """The inverse of `to_json`."""
         arrays = [np.array(stored[name], float) for name in ("weights", "intercept", "thresholds")]
         return cls(tuple(stored["classes"]), *arrays)
@@ -79,7 +79,7 @@ class Decision:
             return np.asarray(scores[:, 0], np.float64)
         return decide(self.probabilities(scores), self.thresholds)
 
-    def at_sensitivity(self, sensitivity: float, positive: int, positive_scores: np.ndarray) -> "Decision":
+    def at_sensitivity(self, sensitivity: float, positive: int, positive_scores: np.ndarray) -> Decision:
         """Returns this decision with the threshold that finds a share of new cases of the class `positive`.
 
         Args:

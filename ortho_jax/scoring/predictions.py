@@ -45,7 +45,7 @@ class Predictions:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: np.ndarray) -> "Predictions":
+    def take(self, rows: np.ndarray) -> Predictions:
         """Returns the predictions of the cases at these indices, or under this mask."""
         arrays: dict = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return dataclasses.replace(self, **arrays)
@@ -73,7 +73,7 @@ class Predictions:
         _, first, owner = np.unique(patients, return_index=True, return_inverse=True)
         return bool(np.all(self.labels[first][owner] == self.labels))
 
-    def by_patient(self, patients: np.ndarray) -> "Predictions":
+    def by_patient(self, patients: np.ndarray) -> Predictions:
         """Returns one prediction for each patient, from the mean of its cases' scores.
 
         If a patient has several labels, the cases stay apart and each patient gets the same total weight.

@@ -38,7 +38,7 @@ class Findings:
     not_run: dict[str, str] = dataclasses.field(default_factory=dict)
     failures: dict[str, str] = dataclasses.field(default_factory=dict)
 
-    def add(self, other: "Findings") -> None:
+    def add(self, other: Findings) -> None:
         """Takes in the findings of further jobs."""
         self.measurements += other.measurements
         self.not_run |= other.not_run

@@ -25,7 +25,7 @@ class Devices:
     members: tuple[Any, ...]
 
     @classmethod
-    def for_batch(cls, batch_size: int) -> "Devices":
+    def for_batch(cls, batch_size: int) -> Devices:
         """All devices, or on one host as many as divide the batch."""
         available = jax.devices()
         count = max(n for n in range(1, len(available) + 1) if batch_size % n == 0)

@@ -69,7 +69,7 @@ def _literal(text: str) -> Any:
     """Returns the Python value that the text spells, or else the text."""
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

@@ -13,8 +13,8 @@ from ortho_jax.penalty.initializers import orthogonal_init
 from ortho_jax.penalty.layers import Layers
 from ortho_jax.training.step import Variables
 
-# scikit-learn's C, for features that are standardised.
-_HEAD_REGULARIZATION = 0.01
+# scikit-learn's alpha, for features that are standardised.
+_HEAD_ALPHA = 100.0
 
 
 def random_variables(model: nn.Module, size: int, seed: int) -> Variables:
@@ -59,7 +59,7 @@ def with_fitted_head(
     # With a floor, because a feature that barely varies here must not get a huge weight.
     scale = np.sqrt(variances + (0.1 * variances.mean() or 1.0))
     weights = None if class_weights is None else class_weights[labels]
-    fit = LogisticRegression(C=_HEAD_REGULARIZATION, max_iter=1000).fit((features - centre) / scale, labels, weights)
+    fit = LogisticRegression(alpha=_HEAD_ALPHA, max_iter=1000).fit((features - centre) / scale, labels, weights)
     slopes, offsets = (fit.coef_ / scale).T, fit.intercept_ - fit.coef_ @ (centre / scale)
     if len(fit.classes_) == 2:  # scikit-learn gives only the difference of the two logits.
         slopes, offsets = slopes * [-0.5, 0.5], offsets * [-0.5, 0.5]

@@ -101,12 +101,11 @@ def _assessment(run: _Run, units: np.ndarray, seed: int) -> Assessment:
         outcomes = []
         for name in run.classes:
             chances = numbers(f"probability_{name}")
-            labels, called = numbers(f"label_{name}", -1).astype(int), chances > numbers(f"threshold_{name}")
+            labels = numbers(f"label_{name}", -1).astype(int)
+            called = (chances > numbers(f"threshold_{name}")).astype(int)
             both = np.stack([1 - chances, chances], axis=1)
             ranked = np.stack([1 - scores(name), scores(name)], axis=1)
-            outcomes.append(
-                Predictions(finding_classes(name), labels, called.astype(int), both, units, positive=1, scores=ranked)
-            )
+            outcomes.append(Predictions(finding_classes(name), labels, called, both, units, positive=1, scores=ranked))
     elif run.classes:
         index_of = {storage.inert(name): index for index, name in enumerate(run.classes)}
         labels, called = (np.array([index_of[row[key]] for row in run.rows]) for key in ("label", "prediction"))

@@ -55,12 +55,12 @@ class Targets:
         """The names of the findings; empty for other outcomes."""
         return self.classes if self.outcome == "findings" else ()
 
-    def take(self, rows: np.ndarray) -> "Targets":
+    def take(self, rows: np.ndarray) -> Targets:
         """Returns the targets of the cases at these indices, or under this mask."""
         patients = None if self.patients is None else self.patients[rows]
         return dataclasses.replace(self, labels=self.labels[rows], patients=patients, units=self.units[rows])
 
-    def separately(self) -> list["Targets"]:
+    def separately(self) -> list[Targets]:
         """Returns the targets of each model: these, or two classes for each finding."""
         if not self.findings:
             return [self]

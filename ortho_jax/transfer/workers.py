@@ -6,14 +6,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import joblib
 
-T = TypeVar("T")
 
-
-def call_each(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], *, parallel: bool) -> list[T]:
+def call_each[T](function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], *, parallel: bool) -> list[T]:
     """Returns the function's result for each tuple of arguments, from all the processor's cores if `parallel`."""
     if not parallel:
         return [function(*own) for own in arguments]

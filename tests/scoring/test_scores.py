@@ -117,7 +117,7 @@ def test_calibration_slope_agrees_with_logistic_regression():
     log_odds = rng.normal(-1, 2, 500)
     labels = rng.uniform(size=500) < special.expit(log_odds / 2)
     slope, _ = calibration_slope(labels, special.expit(log_odds), np.arange(500))
-    assert slope == pytest.approx(LogisticRegression(C=np.inf).fit(log_odds[:, None], labels).coef_[0, 0], abs=1e-3)
+    assert slope == pytest.approx(LogisticRegression(alpha=0).fit(log_odds[:, None], labels).coef_[0, 0], abs=1e-3)
     samples = rng.uniform(size=(200, 500)) < special.expit(log_odds / 2)
     bounds = np.array([calibration_slope(own, special.expit(log_odds), np.arange(500))[1] for own in samples])
     assert np.mean((bounds[:, 0] < 0.5) & (bounds[:, 1] > 0.5)) == pytest.approx(0.95, abs=0.035)

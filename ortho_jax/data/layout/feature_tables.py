@@ -35,7 +35,7 @@ def numeric_columns(sheet: Sheet) -> list[str]:
 
 def _is_numeric(cells: Sequence[str]) -> bool:
     filled = list(itertools.islice(itertools.filterfalse(is_missing, cells), _ROWS_SAMPLED))
-    return 2 * np.isfinite(parse_numbers(filled)).sum() > len(filled)
+    return 2 * int(np.isfinite(parse_numbers(filled)).sum()) > len(filled)
 
 
 def read_features(sheet: Sheet, taken: Collection[str], labels: Sequence[str] | None) -> dict[str, np.ndarray]:

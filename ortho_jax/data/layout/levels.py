@@ -82,7 +82,7 @@ class Level:
         """Whether its names have digits, as ids do."""
         return self.mostly(r".*\d.*") and not self.names_diagnoses
 
-    def pairs_with(self, other: "Level") -> int:
+    def pairs_with(self, other: Level) -> int:
         """Counts the combinations of its names with another level's."""
         return len({(text_key(a), text_key(b)) for a, b in set(zip(self.names, other.names, strict=True)) if a and b})
 
@@ -96,7 +96,7 @@ class Folders:
     levels: list[Level]
 
     @classmethod
-    def of(cls, paths: Sequence[str]) -> "Folders":
+    def of(cls, paths: Sequence[str]) -> Folders:
         """Sorts the folders of these paths into splits and levels."""
         parents = [path.rpartition("/")[0] for path in paths]
         parsed = {parent: _parse(parent) for parent in set(parents)}

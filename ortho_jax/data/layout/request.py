@@ -23,6 +23,6 @@ class Request:
         """Whether the cases are for a classifier of release 0.1."""
         return self.preparation is not None and self.preparation.version == 1
 
-    def with_options(self, **changes: Any) -> "Request":
+    def with_options(self, **changes: Any) -> Request:
         """Returns the same request with other options."""
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))

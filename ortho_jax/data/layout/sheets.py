@@ -39,7 +39,7 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, rows: Sequence[int]) -> "Sheet":
+    def take(self, rows: Sequence[int]) -> Sheet:
         """Returns the rows at these positions."""
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
         return Sheet(self.path, columns, [self.lines[row] for row in rows])

@@ -108,7 +108,7 @@ def _cached_arrays(builder: Any, records: dict[str, Any], image_key: str, label_
     cached = storage.cache_directory() / "tfds" / f"{stamp}.safetensors"
     try:
         return storage.read_arrays(cached)[0]
-    except (OSError, InputError):
+    except OSError, InputError:
         decoded_key = image_key if small and image.np_dtype == np.uint8 else None
         arrays = _read_records(records.values(), decoded_key, label_key, image.shape)
     with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.

@@ -65,7 +65,7 @@ def winograd(x: Array, kernel: Array, tile: tuple[int, ...], pads: Pads) -> Arra
     window, size = kernel.shape[:2], output_size(x, kernel.shape, (1, 1), pads)
     down, across = (-(-size[a] // tile[a]) for a in (0, 1))
     to_points, kernel_to_points, from_points = (
-        np.kron(*pair).astype(x.dtype) for pair in zip(*map(_tables, window, tile), strict=True)
+        np.kron(*pair).astype(x.dtype) for pair in zip(*map(_tables, window, tile, strict=True), strict=True)
     )
     # Odd, because rows that lie a power of two apart evict each other from the cache.
     count = len(x) * down * across | 1

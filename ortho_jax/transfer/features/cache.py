@@ -23,7 +23,7 @@ def fetch(key: str | None, digests: Iterable[str]) -> dict[str, np.ndarray]:
         with _database(key) as database:
             query = "SELECT image, vector, checksum FROM features WHERE image = ?"
             rows = [row for digest in digests for row in database.execute(query, [digest])]
-    except (sqlite3.Error, OSError):  # `store` reports it.
+    except sqlite3.Error, OSError:  # `store` reports it.
         return {}
     whole = [(image, vector) for image, vector, checksum in rows if _checksum(vector) == checksum]
     return {image: np.frombuffer(vector, np.float32) for image, vector in whole}

@@ -27,7 +27,7 @@ class Extractor:
     A saved classifier uses this one, so that a prediction need not wait for scikit-learn to load.
     """
 
-    _loaded: "_Loaded | None" = None
+    _loaded: _Loaded | None = None
 
     def __init__(
         self,

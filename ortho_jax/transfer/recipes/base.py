@@ -54,7 +54,7 @@ class InnerFolds:
         """
         if folds is None:
             units = np.arange(len(strata)) if groups is None else _numbered(groups, len(strata))
-            folds = assign_folds(strata, units, min(NUM_INNER_FOLDS, units.max() + 1), seed=0)
+            folds = assign_folds(strata, units, min(NUM_INNER_FOLDS, int(units.max()) + 1), seed=0)
         fold_of = _numbered(folds, len(strata))
         held_out = fold_of == np.arange(fold_of.max() + 1)[:, None]
         present = np.zeros((strata.max() + 1, len(held_out)), bool)

@@ -42,7 +42,7 @@ class Features:
     blocks: tuple[Block, ...]
 
     @classmethod
-    def plain(cls, values: ArrayLike) -> "Features":
+    def plain(cls, values: ArrayLike) -> Features:
         """Returns a 2-D array as one block."""
         values = np.asarray(values)
         return cls(values, (Block("features", "table", (values.shape[1],)),))
@@ -50,7 +50,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> "Features":
+    def __getitem__(self, rows: Any) -> Features:
         return Features(self.values[rows], self.blocks)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -60,7 +60,7 @@ class Features:
         """Returns each block with its columns."""
         return [(block, self.values[:, span]) for block, span in zip(self.blocks, spans_of(self.blocks), strict=True)]
 
-    def only(self, *kinds: str) -> "Features":
+    def only(self, *kinds: str) -> Features:
         """Returns the blocks of these kinds."""
         kept = [(block, columns) for block, columns in self.by_block() if block.kind in kinds]
         if len(kept) == len(self.blocks):
