@@ -34,9 +34,10 @@ def strict():
 
 
 @pytest.fixture
-def four_devices():
-    if jax.device_count() != 4:
-        pytest.skip("needs four devices, which JAX_PLATFORMS=cpu gives")
+def on_cpu():
+    """For tests of the CPU's forms, and those that need its four devices."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("needs JAX_PLATFORMS=cpu")
 
 
 @pytest.fixture

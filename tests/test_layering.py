@@ -23,6 +23,10 @@ def parsed(folder):
     return {file: ast.parse(file.read_text(encoding="utf-8")) for file in files}
 
 
+def module_name(file):
+    return ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
 def imported_packages(file, tree):
     """The packages of ours that a file imports, also inside functions and by relative names."""
     names = []
@@ -67,7 +71,7 @@ assert {name: jax.config.values[name] for name in before} == before
 
 def test_scoring_recipes_and_the_command_line_load_no_jax():
     files = [file for folder in ("scoring", "transfer/recipes", "cli") for file in parsed(PACKAGE / folder)]
-    names = [".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__") for file in files]
+    names = [module_name(file) for file in files]
     loaded = modules_loaded_by(f"import {', '.join(names)}")
     assert "ortho_jax.scoring.intervals" in loaded and "jax" not in loaded
 
@@ -92,8 +96,7 @@ def test_public_functions_and_classes_have_docstrings_and_classes_distinct_names
 def test_every_signature_can_be_inspected():
     """`help`, scikit-learn and `optax.inject_hyperparams` evaluate the annotations."""
     for file, tree in parsed(PACKAGE).items():
-        name = ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        module = importlib.import_module(name)
+        module = importlib.import_module(module_name(file))
         for node in tree.body:
             if isinstance(node, ast.FunctionDef):
                 assert inspect.signature(getattr(module, node.name))

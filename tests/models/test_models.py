@@ -88,8 +88,7 @@ def test_init_follows_the_initialisers_that_a_subclass_declares():
     assert 0.1 < params["built"]["kernel"].std() < 0.25
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only the CPU has these forms")
-def test_one_switch_turns_the_cpu_forms_off_and_changes_no_result(monkeypatch):
+def test_one_switch_turns_the_cpu_forms_off_and_changes_no_result(monkeypatch, on_cpu):
     model, x = models.create("resnet18", width=0.25), normal(4, 32, 32, 3)
     variables = model.init(KEY, x)
 
@@ -149,7 +148,7 @@ def test_models_map_over_examples_and_keep_residual_streams_linear():
 
 
 @pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto, "shard_map"])
-def test_models_run_on_a_mesh(kind, four_devices):
+def test_models_run_on_a_mesh(kind, on_cpu):
     model, x = models.create("alexnet", width=0.17), normal(8, 67, 67, 3)
     variables = model.init(KEY, x)
 

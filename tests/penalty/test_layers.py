@@ -257,7 +257,7 @@ def test_shares_under_shard_map_give_every_device_the_whole_gradient(criterion):
             assert_close(shard.data, expected, 1e-4)
 
 
-def test_a_stack_sharded_by_layer(four_devices):
+def test_a_stack_sharded_by_layer(on_cpu):
     stack = random_kernel((4, 3, 2, 2))
     layers, mesh = declare_layers({"w": stack}, {"w": {}}, layout="NHIO"), jax.make_mesh((4,), ("i",))
     with jax.set_mesh(mesh):
@@ -265,7 +265,7 @@ def test_a_stack_sharded_by_layer(four_devices):
     assert_close(value, sum(reference_penalty(kernel, (1,))[0] for kernel in stack))
 
 
-def test_devices_share_the_penalty_out(zoo, four_devices):
+def test_devices_share_the_penalty_out(zoo, on_cpu):
     params, layers = nn.unbox(zoo[0]), zoo[1]
     whole = jax.jit(jax.value_and_grad(orthogonal_penalty))(params, layers)
     share = jax.value_and_grad(lambda params, _: ortho_jax.penalty_share(params, layers, "i"))

@@ -181,7 +181,7 @@ def test_published_weights_get_the_scale_free_penalty_unless_the_run_has_begun_w
     assert [resuming.with_penalty_settled(*case).penalty.scale_free for case in cases] == [True, False, False]
 
 
-def test_a_masked_batch_norm_pools_over_devices(four_devices):
+def test_a_masked_batch_norm_pools_over_devices(on_cpu):
     class Masked(nn.Module):
         @nn.compact
         def __call__(self, x):

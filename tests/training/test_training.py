@@ -61,7 +61,7 @@ def test_the_penalty_makes_kernels_more_orthogonal(trained_run, tmp_path):
     "model",
     [{}, {"model__name": "alexnet", "model__width": 0.02, "model__options__transition": True, "data__image_size": 63}],
 )
-def test_one_and_four_devices_agree(model, monkeypatch, four_devices):
+def test_one_and_four_devices_agree(model, monkeypatch, on_cpu):
     config, digits = tiny_config(batch_size=32, optimizer__name="nesterov", **model), data.read("digits:012")
 
     def after_two_steps(count):
