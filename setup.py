@@ -29,7 +29,7 @@ setup(
         "matplotlib>=3.11",
         "ml-collections>=1.1",
         "nibabel>=5.5",
-        "numpy>=2.6",
+        "numpy>=2.5",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12.13",
         "pillow>=13.1",
@@ -47,7 +47,8 @@ setup(
         "tqdm>=4.70",
     ],
     extras_require={
-        "tfds": ["tensorflow>=2.22"],  # Only to prepare a TFDS data set for the first time.
+        # Only to prepare a TFDS data set for the first time. TensorFlow 2.22 fails to import beside NumPy 2.6.
+        "tfds": ["tensorflow>=2.22", "numpy<2.6"],
         "keras": ["keras>=3.16"],  # Only to load the weights of Keras applications.
         "cluster": ["distributed>=2027.1"],  # Only to run a study's jobs side by side.
         "benchmarks": ["timm>=1.1", "torch>=2.16"],
